@@ -1,0 +1,1 @@
+"""Passes over loops that serve the GPU."""

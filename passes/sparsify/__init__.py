@@ -1,0 +1,1 @@
+"""Sparsification: statements in index notation become loops over levels."""

@@ -1,0 +1,1 @@
+"""Passes over statements in index notation."""

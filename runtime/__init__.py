@@ -1,0 +1,1 @@
+"""Runs compiled programs: storage, files, the executor and the devices."""

@@ -1,0 +1,80 @@
+"""Errors and warnings that are the user's to act on, and the places in a text that they point at."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+_EXCERPT_WIDTH = 160
+
+
+class Error(Exception):
+    """A bad spec, pipeline, input or set-up. The message is complete as it stands."""
+
+
+class SparsecWarning(UserWarning):
+    """Something went ahead, but perhaps not as the user meant."""
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Span:
+    """The characters from `start` up to `stop` of a source."""
+
+    source: Source
+    start: int
+    stop: int
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    def excerpt(self) -> str:
+        """The span's line, cut to a window if it is long, with a caret under the span's start."""
+        offset = self.column - 1
+        line = self.source.text[self.start - offset :].partition("\n")[0].rstrip()
+        skipped = max(0, offset - _EXCERPT_WIDTH // 2) if len(line) > _EXCERPT_WIDTH else 0
+        before = line[skipped:offset].ljust(offset - skipped).expandtabs(4)
+        return f"  {line[skipped : skipped + _EXCERPT_WIDTH].expandtabs(4)}\n  {' ' * len(before)}^"
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    message: str
+    span: Span | None = None
+    hint: str | None = None
+
+    def __str__(self) -> str:
+        lines = [f"{self.span}: error: {self.message}", self.span.excerpt()] if self.span else [self.message]
+        return "\n".join(lines + ([f"  hint: {self.hint}"] if self.hint else []))
+
+
+class SourceError(Error):
+    """One or more faults in a spec or a pipeline string."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__("\n".join(map(str, diagnostics)))
+        self.diagnostics = diagnostics
+
+
+def error_at(span: Span | None, message: str, hint: str | None = None) -> SourceError:
+    return SourceError(Diagnostic(message, span, hint))
+
+
+def did_you_mean(name: str, known: Sequence[str]) -> str | None:
+    """A hint with the nearest known name, if any is near."""
+    nearest = get_close_matches(name, known, n=1, cutoff=0.5)
+    return f"did you mean {nearest[0]}?" if nearest else None

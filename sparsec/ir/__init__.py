@@ -1,0 +1,1 @@
+"""The intermediate representations, and the manifest that the compiler hands to the runtime."""

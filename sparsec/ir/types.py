@@ -1,0 +1,101 @@
+"""Element types, and vectors of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+from typing import Any
+
+import numpy as np
+
+
+class Kind(IntEnum):
+    """Ordered so that a statement computes in the highest kind among its tensors."""
+
+    BOOL = 0
+    INTEGER = 1
+    REAL = 2
+    COMPLEX = 3
+
+
+class DType(Enum):
+    BOOL = "bool"
+    I8 = "i8"
+    I32 = "i32"
+    I64 = "i64"
+    F16 = "f16"
+    BF16 = "bf16"
+    F32 = "f32"
+    F64 = "f64"
+    C64 = "c64"
+    C128 = "c128"
+    # A spec cannot name these: they hold positions, coordinates and bits.
+    I16 = "i16"
+    U8 = "u8"
+    U16 = "u16"
+    U32 = "u32"
+    U64 = "u64"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def kind(self) -> Kind:
+        if self is DType.BOOL:
+            return Kind.BOOL
+        return {"i": Kind.INTEGER, "u": Kind.INTEGER, "c": Kind.COMPLEX}.get(self.value[0], Kind.REAL)
+
+    @property
+    def bits(self) -> int:
+        """The width in memory, where a `bool` takes a byte."""
+        return 8 if self is DType.BOOL else int(self.value.lstrip("bcfiu"))
+
+    @property
+    def bytes(self) -> int:
+        return self.bits // 8
+
+    @property
+    def is_unsigned(self) -> bool:
+        return self.value[0] == "u"
+
+    @property
+    def real(self) -> DType:
+        """The type of a complex number's parts; any other type is its own."""
+        return {DType.C64: DType.F32, DType.C128: DType.F64}.get(self, self)
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        if self is DType.BF16:
+            import ml_dtypes
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(bool if self is DType.BOOL else f"{self.value[0]}{self.bytes}")
+
+    @property
+    def element(self) -> DType:
+        return self
+
+    @property
+    def lanes(self) -> int:
+        return 1
+
+
+@dataclass(frozen=True)
+class Vector:
+    element: DType
+    lanes: int
+
+    def __str__(self) -> str:
+        return f"{self.element}x{self.lanes}"
+
+
+Type = DType | Vector
+
+INDEX = DType.I64
+"""The type of sizes, and of coordinates and positions once they are loaded."""
+
+ELEMENT_TYPES = tuple(DType(name) for name in ("f16", "bf16", "f32", "f64", "c64", "c128", "i8", "i32", "i64", "bool"))
+
+
+def with_lanes(element: DType, lanes: int) -> Type:
+    return element if lanes == 1 else Vector(element, lanes)

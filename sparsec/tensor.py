@@ -2,30 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sparsec.diagnostics import Error
+from sparsec.memory import require_dense
 
 Array = NDArray[Any]
 
+MAX_RANK = 32
+MAX_EXTENT = 2**63 - 1
+
 
 class Tensor:
-    """`values[e]` stands at `coords[:, e]`, counted from 0. Entries may come in any order, and duplicates add up."""
+    """`values[e]` stands at `coords[:, e]`, counted from 0. Entries may come in any order, and duplicates add up.
 
-    coords: NDArray[np.int64]
+    `coords` is given as one array with a row a dimension, or as a sequence of such rows, and is held as int32 or int64.
+    Arrays that already have that form are shared, not copied.
+    """
+
+    coords: Array
     values: Array
     shape: tuple[int, ...]
 
-    def __init__(self, coords: ArrayLike, values: ArrayLike, shape: Sequence[int]) -> None:
-        self.coords = np.asarray(coords, dtype=np.int64)
-        self.values = np.asarray(values)
-        self.shape = tuple(int(extent) for extent in shape)
-        if self.coords.shape != (len(self.shape), len(self.values)):
-            raise Error(f"coords must have one row a dimension and one column an entry, not shape {self.coords.shape}")
+    def __init__(self, coords: ArrayLike | Sequence[ArrayLike], values: ArrayLike, shape: Sequence[int]) -> None:
+        self.shape = checked_shape(shape)
+        self.values = numeric_array(values, "values")
+        if self.values.ndim != 1:
+            raise Error(f"values must hold one number an entry, not have shape {self.values.shape}")
+        self.coords = _checked_coords(coords, self.shape, self.nnz)
 
     @property
     def ndim(self) -> int:
@@ -40,9 +49,83 @@ class Tensor:
         return self.values.dtype
 
     def toarray(self) -> Array:
+        require_dense(self.shape, self.dtype)
         dense = np.zeros(self.shape, self.dtype)
-        np.add.at(dense, tuple(self.coords), self.values)
+        cells = np.zeros(self.nnz, np.int64)
+        for row, extent in zip(self.coords, self.shape, strict=True):
+            cells = cells * extent + row
+        flat = dense.reshape(-1)
+        if self.dtype.kind not in "biu":
+            flat[cells] = -np.zeros((), self.dtype)  # Adding to -0.0 keeps the sign of a stored zero.
+        with np.errstate(all="ignore"):
+            np.add.at(flat, cells, self.values)
         return dense
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, dtype={self.dtype}, nnz={self.nnz})"
+
+
+def index_type(largest: int) -> np.dtype[Any]:
+    """The narrower of int32 and int64 that holds `largest`."""
+    return np.dtype(np.int32 if largest < 2**31 else np.int64)
+
+
+def checked_shape(shape: Iterable[Any]) -> tuple[int, ...]:
+    try:
+        extents = tuple(map(operator.index, shape))
+    except TypeError:
+        raise Error(f"a shape must be a sequence of integers, not {shape!r:.80}") from None
+    if len(extents) > MAX_RANK:
+        raise Error(f"a tensor has at most {MAX_RANK} dimensions, not {len(extents)}")
+    if not all(0 <= extent <= MAX_EXTENT for extent in extents):
+        raise Error(f"the sizes of a shape must lie between 0 and 2^63 - 1, unlike those of {extents}")
+    return extents
+
+
+def numeric_array(data: Any, what: str) -> Array:
+    """`data` as an array of numbers in this machine's byte order."""
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise Error(f"{what} must not be ragged: the rows differ in length") from None
+    except (TypeError, RuntimeError) as fault:
+        raise Error(f"{what} must be readable as a NumPy array: {fault}") from None
+    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
+        raise Error(f"{what} must be numbers of a NumPy type, not of type {array.dtype}")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def check_range(indices: Array, extent: int, what: str) -> None:
+    """Raise unless every one of the indices lies in [0, extent)."""
+    if len(indices) and (indices.min() < 0 or int(indices.max()) >= extent):
+        at = int(indices.argmin() if indices.min() < 0 else indices.argmax())
+        hint = "; indices count from 0" if indices[at] == extent and indices.min() > 0 else ""
+        raise Error(f"{what}[{at}] is {indices[at]}, out of range for a size of {extent}{hint}")
+
+
+def _checked_coords(given: Any, shape: tuple[int, ...], count: int) -> Array:
+    coords = numeric_array(given, "coords")
+    expected = (len(shape), count)
+    if coords.size == 0 and 0 in expected:
+        return np.empty(expected, np.int64)
+    if coords.ndim == 1 and len(shape) == 1:
+        coords = coords[np.newaxis]
+    if coords.shape != expected:
+        hint = "; transpose them" if coords.shape[::-1] == expected else ""
+        raise Error(
+            f"coords must have one row a dimension and one column an entry: shape {expected}, not {coords.shape}{hint}"
+        )
+    if coords.dtype.kind == "f":
+        _check_whole(coords)
+    elif coords.dtype.kind not in "iu":
+        raise Error(f"coords must be integers, not of type {coords.dtype}")
+    for dimension, extent in enumerate(shape):
+        check_range(coords[dimension], extent, f"coords[{dimension}]")
+    return coords if coords.dtype == np.int32 else coords.astype(np.int64, copy=False)
+
+
+def _check_whole(coords: Array) -> None:
+    broken = np.argwhere(~np.isfinite(coords) | (coords != np.floor(coords)))
+    if len(broken):
+        dimension, entry = broken[0]
+        raise Error(f"coords[{dimension}][{entry}] is {coords[dimension, entry]}, which is not a whole number")

@@ -69,7 +69,7 @@ class DType(Enum):
             import ml_dtypes
 
             return np.dtype(ml_dtypes.bfloat16)
-        return np.dtype(bool if self is DType.BOOL else f"{self.value[0]}{self.bytes}")
+        return np.dtype("?" if self is DType.BOOL else f"{self.value[0]}{self.bytes}")
 
     @property
     def element(self) -> DType:

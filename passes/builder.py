@@ -1,0 +1,146 @@
+"""Writing loop IR in the order in which it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sparsec.ir.loop import (
+    Accumulator,
+    Body,
+    Declare,
+    For,
+    If,
+    Iterations,
+    Kernel,
+    Let,
+    Range,
+    Reduce,
+    Segment,
+    Stmt,
+    While,
+)
+from sparsec.ir.node import Tree, TreeT, substitute, walk
+from sparsec.ir.program import Program
+from sparsec.ir.scalar import FALSE, TRUE, ZERO, Const, Expr, Number, Var, lift
+from sparsec.ir.storage import Buffer, Space
+from sparsec.ir.tensor import Access, Assign, Index
+from sparsec.ir.types import INDEX, DType, Type
+from sparsec.ir.variables import defined_in
+
+
+class Names:
+    """Makes names that are new to a program. They hold a dot, so they cannot be a user's."""
+
+    def __init__(self, tree: Tree = ()) -> None:
+        self._taken = {tensor.name for tensor in tree.constants} if isinstance(tree, Program) else set()
+        self._last: dict[str, int] = {}
+        for node in walk(tree):
+            match node:
+                case Var(name) | Buffer(name) | Index(name) | Kernel(name):
+                    self._taken |= {name, name.rpartition(".")[0]}  # A buffer's name starts with its tensor's.
+                case Access(tensor) | Assign(tensor):
+                    self._taken.add(tensor.name)
+
+    def fresh(self, hint: str) -> str:
+        stem, _, number = hint.rpartition(".")
+        stem = stem if number.isdigit() else hint
+        count = self._last.get(stem, 0) + 1
+        while f"{stem}.{count}" in self._taken:
+            count += 1
+        self._last[stem] = count
+        return f"{stem}.{count}"
+
+    def var(self, hint: str, of: Type = INDEX) -> Var:
+        return Var(self.fresh(hint), of)
+
+    def buffer(self, hint: str, element: DType, space: Space = Space.GLOBAL) -> Buffer:
+        return Buffer(self.fresh(hint), element, space)
+
+    def refreshed(self, tree: TreeT) -> TreeT:
+        """A copy of `tree` that defines new variables, so that it can stand beside the original."""
+        return substitute(tree, {var: self.var(var.name, var.type) for var in defined_in(tree)})
+
+
+class Builder:
+    """Collects statements. Each `with` opens a nested body."""
+
+    def __init__(self, names: Names) -> None:
+        self.names = names
+        self._statements: list[Stmt] = []
+
+    @property
+    def body(self) -> Body:
+        return tuple(self._statements)
+
+    def add(self, *statements: Stmt) -> None:
+        self._statements += statements
+
+    def let(self, hint: str, value: Expr) -> Expr:
+        """Name a value, unless it is a constant. A declared variable is copied, so the result never changes."""
+        if isinstance(value, Const):
+            return value
+        var = self.names.var(hint, value.type)
+        self.add(Let(var, value))
+        return var
+
+    def declare(self, hint: str, value: Expr | Number) -> Var:
+        initial = lift(value)
+        var = self.names.var(hint, initial.type)
+        self.add(Declare(var, initial))
+        return var
+
+    @contextmanager
+    def nested(self) -> Iterator[list[Stmt]]:
+        """Collect statements apart, for a node that the caller makes."""
+        outer, self._statements = self._statements, []
+        try:
+            yield self._statements
+        finally:
+            self._statements = outer
+
+    @contextmanager
+    def loop(
+        self,
+        hint: str,
+        domain: Range | Segment | Expr | int,
+        iterations: Iterations = Iterations.SEQUENTIAL,
+        index: str | None = None,
+        unroll: int = 0,
+    ) -> Iterator[Var]:
+        """A `For` loop. A bare count runs from 0."""
+        domain = domain if isinstance(domain, Range | Segment) else Range(ZERO, lift(domain))
+        var = self.names.var(hint, domain.stop.type)
+        with self.nested() as body:
+            yield var
+        self.add(For(var, domain, tuple(body), iterations, index, unroll))
+
+    @contextmanager
+    def while_(self, condition: Expr) -> Iterator[None]:
+        with self.nested() as body:
+            yield
+        self.add(While(condition, tuple(body)))
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        with self.nested() as body:
+            yield
+        if condition == TRUE:
+            self.add(*body)
+        elif condition != FALSE:
+            self.add(If(condition, tuple(body)))
+
+    @contextmanager
+    def otherwise(self) -> Iterator[None]:
+        """The other side of the `when` just closed, whose condition is no constant."""
+        branch = self._statements.pop()
+        assert isinstance(branch, If)
+        with self.nested() as body:
+            yield
+        self.add(If(branch.condition, branch.if_true, tuple(body)))
+
+    @contextmanager
+    def reduce(self, *accumulators: Accumulator) -> Iterator[None]:
+        with self.nested() as body:
+            yield
+        self.add(Reduce(accumulators, tuple(body)))

@@ -1,0 +1,400 @@
+"""The loop IR: kernels of structured loops over buffers.
+
+Sparsification writes kernels without a `grid`, whose meaning is sequential. Their loops say what may run at once, walk
+levels as `Segment`s, keep reductions with their monoids and subscripts with their extents. Scheduling passes work on
+that structure, and end with a `grid`: then every thread of every block runs the body. On the CPU a block is one task
+of one thread.
+
+A variable is visible from its statement to the end of the enclosing body, and shadows no other. A kernel's parameters
+are the global buffers, tensor maps and free variables that it mentions.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.node import Node
+from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, Var, cast
+from sparsec.ir.steps import Step
+from sparsec.ir.storage import Buffer
+from sparsec.ir.tensor import Assign
+from sparsec.ir.types import INDEX, DType, Type, Vector, with_lanes
+
+
+@dataclass(frozen=True)
+class Offset(Expr):
+    """The row-major place of `coordinates` in an array of `extents`."""
+
+    coordinates: tuple[Expr, ...]
+    extents: tuple[Expr, ...]
+
+    @property
+    def type(self) -> DType:
+        return INDEX
+
+    def flattened(self) -> Expr:
+        place: Expr = ZERO
+        for coordinate, extent in zip(self.coordinates, self.extents, strict=True):
+            place = place * extent + coordinate
+        return place
+
+
+@dataclass(frozen=True)
+class Load(Expr):
+    """`lanes` consecutive elements, or a gather if `index` is a vector. An index may have any integer type.
+
+    Where `mask` (one `bool`, or one a lane) is false, memory is not touched and the value is zero. `aligned` promises
+    that `index` is a multiple of `lanes`, as a GPU's wide loads need. `streaming` data is not worth caching.
+    """
+
+    buffer: Buffer
+    index: Expr
+    mask: Expr = TRUE
+    lanes: int = 1
+    aligned: bool = False
+    streaming: bool = False
+
+    @property
+    def type(self) -> Type:
+        return with_lanes(self.buffer.element, max(self.lanes, self.index.type.lanes))
+
+
+def load_index(buffer: Buffer, index: Expr, mask: Expr = TRUE) -> Expr:
+    """A position or coordinate, widened for arithmetic."""
+    return cast(Load(buffer, index, mask), INDEX)
+
+
+@dataclass(frozen=True)
+class Search(Expr):
+    """The first place from `start` up to `stop` whose element is at least `key`, or else `stop`. They are sorted."""
+
+    buffer: Buffer
+    start: Expr
+    stop: Expr
+    key: Expr
+
+    @property
+    def type(self) -> DType:
+        return INDEX
+
+
+@dataclass(frozen=True)
+class Pack(Expr):
+    """A vector of these scalars."""
+
+    elements: tuple[Expr, ...]
+
+    @property
+    def type(self) -> Vector:
+        return Vector(self.elements[0].type.element, len(self.elements))
+
+
+@dataclass(frozen=True)
+class Broadcast(Expr):
+    value: Expr
+    lanes: int
+
+    @property
+    def type(self) -> Vector:
+        return Vector(self.value.type.element, self.lanes)
+
+
+@dataclass(frozen=True)
+class Extract(Expr):
+    vector: Expr
+    lane: int
+
+    @property
+    def type(self) -> DType:
+        return self.vector.type.element
+
+
+@dataclass(frozen=True)
+class Horizontal(Expr):
+    """A vector's lanes, combined in a fixed order."""
+
+    monoid: Monoid
+    vector: Expr
+
+    @property
+    def type(self) -> DType:
+        return self.vector.type.element
+
+
+@dataclass(frozen=True)
+class Bitcast(Expr):
+    operand: Expr
+    type: Type = INDEX
+
+
+class GridAxis(Enum):
+    THREAD = "thread"
+    BLOCK = "block"
+    BLOCKS = "blocks"
+
+
+@dataclass(frozen=True)
+class GridValue(Expr):
+    axis: GridAxis
+
+    @property
+    def type(self) -> DType:
+        return INDEX
+
+
+THREAD, BLOCK, BLOCKS = GridValue(GridAxis.THREAD), GridValue(GridAxis.BLOCK), GridValue(GridAxis.BLOCKS)
+
+
+@dataclass(frozen=True)
+class Stmt(Node):
+    pass
+
+
+Body = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True)
+class Let(Stmt):
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Declare(Stmt):
+    """A variable that `Set` may change."""
+
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Set(Stmt):
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Scratch(Stmt):
+    """A workgroup or private buffer with undefined contents. `alignment` is in bytes."""
+
+    buffer: Buffer
+    length: int
+    alignment: int = 16
+
+
+@dataclass(frozen=True)
+class Store(Stmt):
+    """The counterpart of `Load`; the value's type gives the lanes."""
+
+    buffer: Buffer
+    index: Expr
+    value: Expr
+    mask: Expr = TRUE
+    aligned: bool = False
+    streaming: bool = False
+
+
+@dataclass(frozen=True)
+class Update(Stmt):
+    """Combine `value`, lane by lane, into the buffer. `previous` is defined as what stood there before."""
+
+    buffer: Buffer
+    index: Expr
+    monoid: Monoid
+    value: Expr
+    atomic: bool = False
+    aligned: bool = False
+    previous: Var | None = None
+
+
+@dataclass(frozen=True)
+class CompareAndSwap(Stmt):
+    """Atomically store the integer `value` if `expected` stands there. `previous` is defined as what did."""
+
+    previous: Var
+    buffer: Buffer
+    index: Expr
+    expected: Expr
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Range(Node):
+    """Signed integers from `start` up to `stop`, a positive `step` apart."""
+
+    start: Expr
+    stop: Expr
+    step: Expr = ONE
+
+
+@dataclass(frozen=True)
+class Segment(Node):
+    """The positions of a compressed level under one parent. The next parent's start where these stop.
+
+    `parents` and `total` count the positions of the level above and of this one.
+    """
+
+    positions: Buffer
+    parent: Expr
+    parents: Expr
+    total: Expr
+
+    @property
+    def start(self) -> Expr:
+        return load_index(self.positions, self.parent)
+
+    @property
+    def stop(self) -> Expr:
+        return load_index(self.positions, self.parent + 1)
+
+    @property
+    def step(self) -> Expr:
+        return ONE
+
+
+class Iterations(Enum):
+    """What the iterations of a loop have to do with one another."""
+
+    PARALLEL = "parallel"
+    """Nothing: they write different elements."""
+    REDUCTION = "reduction"
+    """They meet only in `Accumulate` and `Update`, in any order. If they run at once, an `Update` must be atomic."""
+    SEQUENTIAL = "sequential"
+    """They must run in order."""
+
+
+@dataclass(frozen=True)
+class For(Stmt):
+    """The domain is evaluated once. `index` names the statement's index that the loop runs over, wholly or in part.
+
+    `unroll` asks the back end for that many copies of the body; 1 forbids unrolling, and 0 leaves the choice to it.
+    """
+
+    var: Var
+    domain: Range | Segment
+    body: Body
+    iterations: Iterations = Iterations.SEQUENTIAL
+    index: str | None = None
+    unroll: int = 0
+
+
+@dataclass(frozen=True)
+class While(Stmt):
+    condition: Expr
+    body: Body
+
+
+@dataclass(frozen=True)
+class If(Stmt):
+    condition: Expr
+    if_true: Body
+    if_false: Body = ()
+
+
+@dataclass(frozen=True)
+class Accumulator(Node):
+    var: Var
+    monoid: Monoid
+
+
+@dataclass(frozen=True)
+class Reduce(Stmt):
+    """Defines accumulators. They start at their identities, `body` may only `Accumulate`, and then they are read."""
+
+    accumulators: tuple[Accumulator, ...]
+    body: Body
+
+
+@dataclass(frozen=True)
+class Accumulate(Stmt):
+    accumulator: Accumulator
+    value: Expr
+
+
+class ShuffleMode(Enum):
+    INDEX = "idx"
+    XOR = "bfly"
+    UP = "up"
+    DOWN = "down"
+
+
+@dataclass(frozen=True)
+class Shuffle(Stmt):
+    """Define `var` as another lane's `value`, of any type. The lanes in the `u32` `members` must all run it."""
+
+    var: Var
+    mode: ShuffleMode
+    value: Expr
+    lane: Expr
+    members: Expr
+    width: int = 32
+
+
+@dataclass(frozen=True)
+class Ballot(Stmt):
+    """Define the `u32` `var` with a bit for each of the `members` whose condition holds."""
+
+    var: Var
+    condition: Expr
+    members: Expr
+
+
+@dataclass(frozen=True)
+class Barrier(Stmt):
+    """Wait for, and see the writes of, the whole block; or those lanes of the warp that are in `members`."""
+
+    members: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Address(Expr):
+    """Where an element lies, for an `Instruction`: a `u32` in workgroup memory, and else a `u64`.
+
+    The address of a `TensorMap` is generic. Pass `written` for a global buffer that the instruction stores to.
+    """
+
+    of: Node
+    index: Expr = ZERO
+    written: bool = False
+    type: Type = DType.U64
+
+
+@dataclass(frozen=True)
+class Instruction(Stmt):
+    """One machine instruction that has no other node, as inline assembly with side effects on memory.
+
+    In `template`, `$0` onwards stand for `results`, which it defines, then `updated`, which are declared variables
+    that it reads and writes in place, then `operands`, of which a `Const` is an immediate. All are scalars.
+    """
+
+    template: str
+    operands: tuple[Expr, ...] = ()
+    results: tuple[Var, ...] = ()
+    updated: tuple[Var, ...] = ()
+
+
+@dataclass(frozen=True)
+class Grid(Node):
+    """`blocks` is evaluated on the host. `min_blocks` should fit on a multiprocessor at once; 0 asks for nothing."""
+
+    blocks: Expr
+    threads: int = 1
+    min_blocks: int = 0
+
+
+@dataclass(frozen=True)
+class Kernel(Step):
+    """One launch. `label` is that of the statement it serves.
+
+    `source` is set if the kernel computes all of that statement, with one `Store` for each stored element of the
+    target. `schedule` holds what scheduling passes have decided and a lowering pass has yet to carry out.
+    """
+
+    name: str
+    label: str
+    body: Body
+    source: Assign | None = None
+    schedule: Node | None = None
+    grid: Grid | None = None

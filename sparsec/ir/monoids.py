@@ -1,0 +1,41 @@
+"""The operations that a reduction can use."""
+
+from __future__ import annotations
+
+import math
+from enum import Enum
+
+from sparsec.ir.scalar import BinaryOp, Const, Expr, binary, constant
+from sparsec.ir.types import Kind, Type
+
+
+class Monoid(Enum):
+    SUM = "sum"
+    PROD = "prod"
+    MIN = "min"
+    MAX = "max"
+    ANY = "any"
+    ALL = "all"
+
+    @property
+    def op(self) -> BinaryOp:
+        return BinaryOp[{"SUM": "ADD", "PROD": "MUL", "ANY": "OR", "ALL": "AND"}.get(self.name, self.name)]
+
+    @property
+    def ignores_zeros(self) -> bool:
+        """Whether zero is the identity, so that entries which are not stored need no visit and no count."""
+        return self in (Monoid.SUM, Monoid.ANY)
+
+    def identity(self, of: Type) -> Const:
+        if self not in (Monoid.MIN, Monoid.MAX):
+            return constant(0 if self.ignores_zeros else 1, of)
+        element = of.element
+        if element.kind is Kind.REAL:
+            return Const(math.inf if self is Monoid.MIN else -math.inf, of)
+        if element.kind is Kind.BOOL:
+            return constant(self is Monoid.MIN, of)
+        lowest = 0 if element.is_unsigned else -(1 << element.bits - 1)
+        return constant(lowest - 1 if self is Monoid.MIN else lowest, of)  # One below the lowest wraps to the highest.
+
+    def combine(self, left: Expr, right: Expr) -> Expr:
+        return binary(self.op, left, right)

@@ -1,0 +1,100 @@
+"""The base of every IR node, and the one traversal that serves them all.
+
+A node's children are the fields that hold a node or a tuple of nodes, so a new kind of node needs no traversal code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn, TypeVar
+
+from sparsec.diagnostics import Span
+
+
+@dataclass(frozen=True)
+class Node:
+    span: Span | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+
+Tree = Node | tuple[Node, ...]
+TreeT = TypeVar("TreeT", bound=Tree)
+NodeT = TypeVar("NodeT", bound=Node)
+
+
+def children(tree: Tree) -> list[Node]:
+    found: list[Node] = []
+    for value in tree if isinstance(tree, tuple) else vars(tree).values():
+        if isinstance(value, Node):
+            found.append(value)
+        elif isinstance(value, tuple):
+            found += children(value)
+    return found
+
+
+def walk(tree: Tree) -> Iterator[Node]:
+    """Every node of `tree`, parents first, in reading order."""
+    pending = [tree] if isinstance(tree, Node) else children(tree)[::-1]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending += children(node)[::-1]
+
+
+def find(tree: Tree, kind: type[NodeT]) -> list[NodeT]:
+    """Every node of one kind, parents first, in reading order."""
+    return [node for node in walk(tree) if isinstance(node, kind)]
+
+
+def map_children(tree: TreeT, change: Callable[[Node], Tree]) -> TreeT:
+    """Replace each child by `change(child)`. Within a tuple, a tuple that `change` returns is spliced in."""
+    mapped: Any = _map_tuple(tree, change) if isinstance(tree, tuple) else _map_fields(tree, change)
+    return mapped  # type: ignore[no-any-return]
+
+
+def _map_fields(node: Node, change: Callable[[Node], Tree]) -> Node:
+    changed: dict[str, Any] = {}
+    for name, old in vars(node).items():
+        if isinstance(old, Node | tuple):
+            new = change(old) if isinstance(old, Node) else _map_tuple(old, change)
+            if new is not old:
+                changed[name] = new
+    return replace(node, **changed) if changed else node
+
+
+def _map_tuple(items: tuple[Any, ...], change: Callable[[Node], Tree]) -> tuple[Any, ...]:
+    mapped: list[Any] = []
+    for item in items:
+        if isinstance(item, Node):
+            new = change(item)
+            mapped += new if isinstance(new, tuple) else (new,)
+        else:
+            mapped.append(_map_tuple(item, change) if isinstance(item, tuple) else item)
+    same = len(mapped) == len(items) and all(new is old for new, old in zip(mapped, items, strict=True))
+    return items if same else tuple(mapped)
+
+
+def rewrite(tree: TreeT, change: Callable[[Node], Tree]) -> TreeT:
+    """Apply `change` to every node, children first. It returns a node that it leaves alone as it is."""
+
+    def visit(node: Node) -> Tree:
+        return change(_map_fields(node, visit))
+
+    rewritten: Any = _map_tuple(tree, visit) if isinstance(tree, tuple) else visit(tree)
+    return rewritten  # type: ignore[no-any-return]
+
+
+def substitute(tree: TreeT, replacements: Mapping[Any, Node]) -> TreeT:
+    """Replace nodes, outermost first, and do not look into the replacements."""
+    kinds = {type(old) for old in replacements}  # Hashing a node reads all of it, so hash only likely ones.
+
+    def visit(node: Node) -> Node:
+        return replacements[node] if type(node) in kinds and node in replacements else _map_fields(node, visit)
+
+    substituted: Any = _map_tuple(tree, visit) if isinstance(tree, tuple) else visit(tree)
+    return substituted  # type: ignore[no-any-return]
+
+
+def unexpected(node: object) -> NoReturn:
+    """End a `match` over nodes: the verifier should have kept any other kind away from this stage."""
+    raise AssertionError(f"unexpected {type(node).__name__} node")

@@ -1,0 +1,50 @@
+"""A whole program, at any stage between the front end and code generation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sparsec.ir.node import Node
+from sparsec.ir.steps import Steps
+from sparsec.ir.storage import TensorDecl
+from sparsec.tensor import Array, Tensor
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the code is for. `chip` is `sm_80` or the like for a GPU, and None for the host."""
+
+    chip: str | None
+    deterministic: bool = False
+    vector_bytes: int = 16
+    """The width of the host's vector registers, or of a GPU's widest load."""
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.chip is not None
+
+    @property
+    def capability(self) -> int:
+        """80 for `sm_80`, and 0 for the host."""
+        return int(self.chip.removeprefix("sm_").rstrip("af")) if self.chip else 0
+
+
+@dataclass(frozen=True)
+class Program(Node):
+    """Steps that take `arguments` and `constants` to `results`. A result may be an argument too.
+
+    The front end writes `Check`, `Assign` and `Repeat` steps. Sparsification leaves `Kernel`s among the executor's
+    steps, and code generation makes each a `Launch`. Temporaries are declared by the statements that assign them.
+
+    `constants` are known now and travel with the program: operands given by the user, and tables that passes add. Their
+    shapes are `Const`s and their data has their element type, as a `Tensor` that is sorted and unique if they are
+    sparse and as an array if not. The runtime packs them like bound arguments.
+    """
+
+    name: str
+    arguments: tuple[TensorDecl, ...]
+    results: tuple[TensorDecl, ...]
+    steps: Steps
+    target: Target = Target(None)
+    constants: Mapping[TensorDecl, Tensor | Array] = field(default_factory=dict, compare=False)

@@ -1,0 +1,97 @@
+"""The tensor IR: statements in index notation, with every sum and every conversion written out.
+
+An expression is *absent* at a point where it is zero because nothing is stored there (see `support`). An absent factor
+or numerator makes the product or quotient absent, even beside a NaN. Everywhere else, absent reads as zero.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.node import Node, children
+from sparsec.ir.scalar import TRUE, Expr
+from sparsec.ir.steps import Step, Steps
+from sparsec.ir.storage import TensorDecl
+from sparsec.ir.types import INDEX, DType, Type
+
+
+@dataclass(frozen=True)
+class Index(Expr):
+    """An index that runs from 0 up to `extent`, bound by a statement or a reduction. No index shadows another."""
+
+    name: str
+    extent: Expr
+
+    @property
+    def type(self) -> DType:
+        return INDEX
+
+
+@dataclass(frozen=True)
+class Access(Expr):
+    """An element. A subscript is an `Index` or an affine expression of indices and sizes, and never out of range."""
+
+    tensor: TensorDecl
+    subscripts: tuple[Expr, ...]
+
+    @property
+    def type(self) -> DType:
+        return self.tensor.dtype
+
+
+@dataclass(frozen=True)
+class Where(Expr):
+    """`body` where the `bool` condition holds. Elsewhere it is absent, and `body` is not evaluated."""
+
+    condition: Expr
+    body: Expr
+
+    @property
+    def type(self) -> Type:
+        return self.body.type
+
+
+@dataclass(frozen=True)
+class Reduction(Expr):
+    """Combines `body`, absent zeros included, over the points of `indices` at which the `bool` condition holds."""
+
+    monoid: Monoid
+    indices: tuple[Index, ...]
+    body: Expr
+    condition: Expr = TRUE
+
+    @property
+    def type(self) -> Type:
+        return self.body.type
+
+
+@dataclass(frozen=True)
+class Assign(Step):
+    """Give `target` a new value: `value`, which has its element type and may read its old one, at every point.
+
+    `indices` are distinct, one a dimension. `label` is what a pass's `on` option calls the statement: `r`, `r.2`.
+    Statements that a pass splits off keep the label of the one they came from.
+    """
+
+    target: TensorDecl
+    indices: tuple[Index, ...]
+    value: Expr
+    label: str
+
+
+@dataclass(frozen=True)
+class Repeat(Step):
+    """Up to `count` (an `i64`) rounds, while `condition` holds if there is one. Neither has a free index."""
+
+    count: Expr
+    condition: Expr | None
+    body: Steps
+
+
+def free_indices(node: Node) -> tuple[Index, ...]:
+    """The indices that `node` uses and does not bind, in order of first use."""
+    if isinstance(node, Index):
+        return (node,)
+    bound = node.indices if isinstance(node, Reduction | Assign) else ()
+    return tuple({index: None for child in children(node) for index in free_indices(child) if index not in bound})

@@ -1,0 +1,53 @@
+"""Which variables and buffers a piece of loop IR defines, uses and writes."""
+
+from __future__ import annotations
+
+from sparsec.ir.loop import (
+    Address,
+    Ballot,
+    CompareAndSwap,
+    Declare,
+    For,
+    Instruction,
+    Let,
+    Reduce,
+    Shuffle,
+    Store,
+    Update,
+)
+from sparsec.ir.node import Node, Tree, find, walk
+from sparsec.ir.scalar import Var
+from sparsec.ir.storage import Buffer
+
+
+def defined_by(node: Node) -> tuple[Var, ...]:
+    """The variables that this very node defines."""
+    match node:
+        case Let(var) | Declare(var) | For(var) | Shuffle(var) | Ballot(var) | CompareAndSwap(var):
+            return (var,)
+        case Update(previous=Var() as previous):
+            return (previous,)
+        case Reduce(accumulators):
+            return tuple(accumulator.var for accumulator in accumulators)
+        case Instruction(results=results):
+            return results
+    return ()
+
+
+def defined_in(tree: Tree) -> tuple[Var, ...]:
+    return tuple({var: None for node in walk(tree) for var in defined_by(node)})
+
+
+def free_variables(tree: Tree) -> tuple[Var, ...]:
+    """The variables that `tree` mentions and does not define, in order of first use."""
+    defined = set(defined_in(tree))
+    return tuple({var: None for var in find(tree, Var) if var not in defined})
+
+
+def written_buffers(tree: Tree) -> tuple[Buffer, ...]:
+    written: dict[Buffer, None] = {}
+    for node in walk(tree):
+        match node:
+            case Store(buffer) | Update(buffer) | CompareAndSwap(_, buffer) | Address(Buffer() as buffer, written=True):
+                written[buffer] = None
+    return tuple(written)

@@ -1,0 +1,114 @@
+"""What the executor needs of a machine that runs kernels: a GPU, the simulator or the host."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from sparsec.diagnostics import Error
+from sparsec.ir.steps import Launch
+from sparsec.ir.types import DType
+from sparsec.tensor import Array
+
+ALIGNMENT = 16
+"""Kernels rely on every buffer starting at a multiple of this."""
+
+
+class OutOfMemory(Error):
+    """The device has no room for an allocation."""
+
+
+class Memory:
+    """`nbytes` at `address` on a device. They stay valid while `owner` lives, and are freed when it is dropped."""
+
+    __slots__ = ("__weakref__", "address", "nbytes", "owner")
+
+    def __init__(self, address: int, nbytes: int, owner: object) -> None:
+        self.address = address
+        self.nbytes = nbytes
+        self.owner = owner
+
+
+@dataclass(frozen=True)
+class TensorMapArgument:
+    """A `steps.TensorMap` whose expressions have been evaluated."""
+
+    address: int
+    element: DType
+    extents: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle: int
+
+
+Argument = int | TensorMapArgument
+"""A buffer's address, an integer that fits `i64`, or a tensor map."""
+
+Launcher = Callable[[int, Sequence[Argument]], None]
+"""Runs one kernel on that many blocks, at least one. This is the hot path of a call, so it has to be cheap."""
+
+Module = Callable[[Launch], Launcher]
+"""Loaded code. It prepares a step's kernel, threads and shared memory; its launchers keep the code alive."""
+
+
+class Device(ABC):
+    """Work runs in the order in which it is given. Everything but `enter` is called between `enter` and `leave`.
+
+    One device serves every program and thread of a process. The defaults suit one that finishes work before it returns.
+    """
+
+    name: str
+    """The target: "cuda", "sim" or "cpu"."""
+    processors: int
+    """The GPU's multiprocessors, or the CPU's threads."""
+    is_host: bool = False
+    """Whether addresses are the host's own, so that kernels can work on NumPy's arrays in place."""
+
+    def enter(self, stream: int = 0) -> None:  # noqa: B027
+        """Direct this thread's work to the device, and to the stream with that handle. Calls may nest."""
+
+    def leave(self) -> None:  # noqa: B027
+        """Undo the last `enter`."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Memory:
+        """Aligned memory with undefined contents, even for 0 bytes, or `OutOfMemory`."""
+
+    def wrap(self, address: int, nbytes: int, owner: object) -> Memory:
+        """Aligned memory on this device that belongs to another library."""
+        return Memory(address, nbytes, owner)
+
+    @abstractmethod
+    def upload(self, target: Memory, source: Array) -> None:
+        """Copy a flat, contiguous array of bytes to the start of `target`. The array may change once this returns."""
+
+    @abstractmethod
+    def download(self, target: Array, source: Memory, offset: int = 0) -> None:
+        """Wait for earlier work, and fill a flat, contiguous array of bytes from `offset` bytes into `source`."""
+
+    @abstractmethod
+    def copy(self, target: Memory, source: Memory, nbytes: int) -> None:
+        """Copy the start of `source` to the start of `target`. They do not overlap."""
+
+    @abstractmethod
+    def zero(self, target: Memory, nbytes: int) -> None:
+        """Clear the start of `target`."""
+
+    def discard(self, memory: Memory) -> None:  # noqa: B027
+        """Note that the contents are undefined from here on, because the memory is being used for something new."""
+
+    @abstractmethod
+    def load(self, code: bytes) -> Module:
+        """`code` is PTX text, or for the host an object file."""
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for all work given so far, and raise an `Error` if any of it failed."""
+
+    def time(self, work: Callable[[], object], repeats: int = 1) -> float:
+        """The seconds that the device takes for one `work()`, averaged over that many in a row."""
+        start = time.perf_counter()
+        for _ in range(repeats):
+            work()
+        return (time.perf_counter() - start) / repeats

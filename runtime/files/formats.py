@@ -20,7 +20,7 @@ from sparsec.runtime.files.contents import Contents, FileFault, listed_entries
 from sparsec.runtime.files.paths import PathLike, name_of, replacing
 from sparsec.runtime.files.progress import Report, progress
 from sparsec.runtime.files.text import TextFile
-from sparsec.runtime.validation import entries_of
+from sparsec.runtime.validation import entries_of, naming
 from sparsec.tensor import MAX_RANK, Array, Tensor, numeric_array
 
 _TEXT_READERS = {".mtx": matrix_market.read, ".tns": frostt.read, ".smtx": smtx.read}
@@ -65,6 +65,9 @@ def save(path: PathLike, value: Any) -> None:
         if format == ".npy" and isinstance(data, Tensor):
             data = data.toarray()
         data = _widened(data)
+        values = data.values if isinstance(data, Tensor) else data
+        if format in _TEXT_READERS and data.dtype == np.uint64 and values.max(initial=0) >= 2**63:
+            raise Error(f"a {format} file holds signed 64-bit integers, and so not {values.max()}; use .npy or .npz")
     check_format(name, data.ndim, data.dtype)
     with replacing(name) as file, _compressing(compression, file) as stream, progress(f"writing {name}") as report:
         try:
@@ -149,11 +152,10 @@ def _compressing(compression: str, file: BinaryIO) -> AbstractContextManager[Bin
 @contextmanager
 def _reporting(name: str) -> Iterator[None]:
     try:
-        yield
+        with naming(name):
+            yield
     except FileFault as fault:
         raise Error(f"{name}:{fault.line}: {fault}" if fault.line else f"{name}: {fault}") from None
-    except Error as error:
-        raise Error(f"{name}: {error}") from None
     except MemoryError:
         raise Error(f"{name}: out of memory") from None
     except (OSError, EOFError, zlib.error) as fault:

@@ -63,7 +63,7 @@ def write(file: BinaryIO, data: Tensor | Array, report: Report) -> None:
     rows, columns = (*data.shape, 1, 1)[:2]
     field = {"f": "real", "c": "complex"}.get(data.dtype.kind, "integer")
     values: Array | None
-    if isinstance(data, Tensor):
+    if isinstance(data, Tensor) or data.size == 0:  # SciPy crashes on an array without rows.
         entries = listed_entries(data)
         coords = np.pad(entries.coords, ((0, 2 - data.ndim), (0, 0)))
         field, values = ("pattern", None) if data.dtype == bool else (field, entries.values)

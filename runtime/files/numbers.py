@@ -1,6 +1,6 @@
 """Turn a block of lines into columns of numbers, refusing every token that is not exactly a number.
 
-`parse_carefully` defines what is read, token by token, and words the errors. `parse_quickly` is some twenty times
+`parse_carefully` defines what is read, token by token, and words the errors. `parse_quickly` is many times
 faster and gives the same columns, or declines.
 """
 
@@ -137,16 +137,20 @@ def _read_doubles(block: bytes) -> Array | None:
     """Every token of the block in turn, as the one column of a Matrix Market array."""
     import scipy.io
 
-    tokens = block.translate(_ONE_TOKEN_A_LINE, b"+")
-    blank = np.frombuffer(b"\n" + tokens, np.uint8) == ord("\n")
-    count = np.count_nonzero(blank[:-1] > blank[1:])
+    tokens = b"\n" + block.translate(_ONE_TOKEN_A_LINE, b"+") + b"\n"
+    characters = np.frombuffer(tokens, np.uint8)
+    blank = characters == ord("\n")
+    starts = blank[:-1] > blank[1:]
+    count = np.count_nonzero(starts)
     if count == 0:
         return None
-    header = b"%%%%MatrixMarket matrix array real general\n%d 1\n" % count
+    header = b"%%%%MatrixMarket matrix array real general\n%d 1" % count
     try:
-        table: Array = np.ravel(scipy.io.mmread(io.BytesIO(b"".join((header, tokens, b"\n")))))
+        table: Array = np.ravel(scipy.io.mmread(io.BytesIO(header + tokens)))
     except (ValueError, OverflowError):
         return None
+    if b"-" in tokens and not table.all():  # SciPy drops the sign of a zero.
+        table[(table == 0) & (characters[1:][starts] == ord("-"))] = -0.0
     overflowed = np.isinf(table).any() and np.isinf(table).sum() != tokens.lower().count(b"inf")
     return None if overflowed else table
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -23,7 +24,8 @@ QUICK_FROM_CHARACTERS = 1 << 16
 """Less than this is parsed sooner than SciPy is imported."""
 
 _ENTRIES_A_WRITE = 1 << 16
-_COMMENT = re.compile(r"[%#].*")
+# Only at the start of a token: `50%` and `1.#INF` must not read as 50 and 1.
+_COMMENT = re.compile(r"[%#](?<!\S.).*")
 
 
 class TextFile:
@@ -38,7 +40,7 @@ class TextFile:
         """Lines that deserve a warning, and why."""
         self._stream = stream
         self._on_block = on_block
-        self._lookahead = ""
+        self._lookahead: deque[str] = deque()
 
     @contextmanager
     def blaming_line(self) -> Iterator[None]:
@@ -74,7 +76,7 @@ class TextFile:
             tokens = _tokens(line)
             found += [tokens] if tokens else []
             passed.append(" ".join(tokens) + "\n")
-        self.line, self._lookahead = start, "".join(passed)
+        self.line, self._lookahead = start, deque(passed)
         return found
 
     def read_sizes(self, names: Sequence[str]) -> list[int]:
@@ -130,11 +132,7 @@ class TextFile:
         return next(islice(lines, entry, None), start)
 
     def _take_line(self) -> str:
-        if self._lookahead:
-            line, newline, self._lookahead = self._lookahead.partition("\n")
-            line += newline
-        else:
-            line = self._rest_of_line("")
+        line = self._lookahead.popleft() if self._lookahead else self._rest_of_line("")
         self.line += bool(line)
         if "\0" in line:
             raise FileFault(
@@ -143,12 +141,14 @@ class TextFile:
         return line
 
     def _take_block(self) -> str:
-        """Whole lines, each with its newline."""
-        block = self._lookahead + self._stream.read(BLOCK_CHARACTERS)
-        self._lookahead = ""
+        """Whole lines, each with its newline and without its comment."""
+        block = "".join(self._lookahead) + self._stream.read(BLOCK_CHARACTERS)
+        self._lookahead.clear()
         self._on_block()
         block += self._rest_of_line(block)
-        return block if not block or block.endswith("\n") else block + "\n"
+        if block and not block.endswith("\n"):
+            block += "\n"
+        return _COMMENT.sub("", block) if "%" in block or "#" in block else block
 
     def _rest_of_line(self, before: str) -> str:
         rest = self._stream.readline(MAX_LINE_CHARACTERS + 1)
@@ -241,15 +241,12 @@ def _tokens(line: str) -> list[str]:
 
 
 def _numbered_tokens(block: str, first_line: int) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(_COMMENT.sub("", block).split("\n"), first_line):
+    for number, line in enumerate(block.split("\n"), first_line):
         if tokens := line.split():
             yield number, tokens
 
 
 def _parse_block(block: str, columns: Sequence[Column], lines: Iterable[tuple[int, list[str]]]) -> list[Array]:
     """`lines` is the same text as `block`, numbered and split, which is only done if the quick way declines."""
-    if len(block) >= QUICK_FROM_CHARACTERS:
-        bare = _COMMENT.sub("", block) if "%" in block or "#" in block else block
-        if (parsed := parse_quickly(bare.encode(), columns)) is not None:
-            return parsed
-    return parse_carefully(lines, columns)
+    parsed = parse_quickly(block.encode(), columns) if len(block) >= QUICK_FROM_CHARACTERS else None
+    return parsed or parse_carefully(lines, columns)

@@ -1,0 +1,43 @@
+"""The pass that lets a pipeline string name its chip, so that an expanded `sparsifier{gpu-chip=...}` loses nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from sparsec.diagnostics import Error
+from sparsec.ir.program import Program
+from sparsec.passes.base import BadOption, Pass, Remarks, Stage, option
+
+CHIPS = ("sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_90a", "sm_100", "sm_103", "sm_110", "sm_120", "sm_121")
+
+
+def check_chip(chip: str) -> None:
+    if chip not in CHIPS:
+        raise Error(f"unknown chip {chip!r:.40}; the chips are {', '.join(CHIPS)}")
+
+
+@dataclass(frozen=True)
+class GpuTarget(Pass):
+    """Compile for this chip, as --gpu-chip does. Wherever it is named, it runs first.
+
+    program spmv(...) for sm_80   ->   program spmv(...) for sm_90
+    """
+
+    name = "gpu-target"
+    stage = Stage.TENSOR
+
+    gpu_chip: str | None = option(None, "the chip, such as sm_90")
+
+    def __post_init__(self) -> None:
+        try:
+            if self.gpu_chip is not None:
+                check_chip(self.gpu_chip)
+        except Error as error:
+            raise BadOption("gpu_chip", str(error)) from None
+
+    def run(self, program: Program, remarks: Remarks) -> Program:
+        if not program.target.is_gpu or self.gpu_chip in (None, program.target.chip):
+            remarks.declined(None, f"the target is {program.target.chip or 'the CPU'}")
+            return program
+        remarks.applied(None, f"compiling for {self.gpu_chip}")
+        return replace(program, target=replace(program.target, chip=self.gpu_chip))

@@ -1,0 +1,212 @@
+"""From a spec's text to code and a manifest, with every stage on the way kept for those who ask."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sparsec.diagnostics import Error, Source, did_you_mean
+from sparsec.frontend import parse
+from sparsec.ir.manifest import Manifest, Origin
+from sparsec.ir.program import Program, Target
+from sparsec.ir.verifier import Form, verify
+from sparsec.passes.base import Remark
+from sparsec.passes.gpu_target import GpuTarget, check_chip
+from sparsec.passes.manager import Observer, PassRun, run_passes
+from sparsec.passes.plan import Plan, format_plan, plan_pipeline
+from sparsec.tensor import Array, Tensor
+
+if TYPE_CHECKING:
+    from sparsec.codegen import Code
+
+TARGETS = ("cuda", "cpu", "sim")
+DEFAULT_CHIP = "sm_80"
+
+_MAX_SOURCE_CHARACTERS = 1 << 26
+_RECURSION_LIMIT = 6000
+_RECURSION_LOCK = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Options:
+    """`chip` is the one asked for, if any. `default_chip` serves if the pipeline names none either."""
+
+    target: str = "cuda"
+    chip: str | None = None
+    pipeline: str | None = None
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    const: Mapping[str, Tensor | Array] = field(default_factory=dict)
+    kernel: str | None = None
+    deterministic: bool = False
+    strict: bool = False
+    default_chip: str | None = None
+
+    @property
+    def for_gpu(self) -> bool:
+        return self.target != "cpu"
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """Code is generated when it is first asked for, which needs a pipeline that was completed."""
+
+    origin: Origin
+    parsed: Program
+    """The program before any pass, with its constants: what the reference evaluator takes."""
+    runs: tuple[PassRun, ...]
+    observer: Observer = field(repr=False, compare=False)
+
+    @property
+    def lowered(self) -> Program:
+        return self.runs[-1].after if self.runs else self.parsed
+
+    @property
+    def remarks(self) -> list[Remark]:
+        return [remark for run in self.runs for remark in run.remarks]
+
+    @cached_property
+    def code(self) -> Code:
+        from sparsec.codegen import generate
+
+        with _activity("verifier", self.observer):
+            verify(self.lowered, Form.LOWERED)
+        with _activity("code generation", self.observer):
+            return generate(self.lowered)
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        program, code = self.lowered, self.code
+        with _activity("code generation", self.observer):
+            chip, steps = program.target.chip, code.steps
+        return Manifest(program.name, chip, program.arguments, program.results, steps, self.origin, program.constants)
+
+    @cached_property
+    def llvm(self) -> str:
+        code = self.code
+        with _activity("code generation", self.observer):
+            return code.llvm
+
+    @cached_property
+    def assembly(self) -> str:
+        code = self.code
+        with _activity("LLVM", self.observer):
+            return code.assembly
+
+    @cached_property
+    def ptx(self) -> str:
+        """The file that stands alone: the manifest, then the code."""
+        from sparsec.ir.manifest_text import to_comment
+
+        with deep_recursion():
+            return to_comment(self.manifest) + self.assembly
+
+    @cached_property
+    def binary(self) -> bytes:
+        """What a device loads: the PTX, or the host's object code."""
+        if self.lowered.target.is_gpu:
+            return self.ptx.encode()
+        code = self.code
+        with _activity("LLVM", self.observer):
+            return code.object_code
+
+
+def read_source(path: str | os.PathLike[str]) -> Source:
+    """A spec or a PTX file, as any editor saves it."""
+    name = os.fsdecode(path)
+    try:
+        with Path(name).open(encoding="utf-8-sig", errors="replace") as file:
+            # An endless stream, such as /dev/zero, must not fill the memory.
+            text = file.read() if Path(name).is_file() else file.read(_MAX_SOURCE_CHARACTERS)
+    except (OSError, ValueError) as fault:
+        raise Error(f"cannot read {name}: {getattr(fault, 'strerror', None) or fault}") from None
+    return Source(name, text)
+
+
+def compile_source(
+    source: Source, options: Options, observer: Observer | None = None, *, complete: bool = True
+) -> Compilation:
+    """Run the pipeline. Unless `complete`, run only what it names, and add no lowering."""
+    observer = observer or Observer()
+    plan = plan_pipeline(options.pipeline, options.for_gpu, complete=complete)
+    target = _target(options, plan)
+    observer.planned(plan)
+    with _activity("front end", observer):
+        parsed, sizes = parse_source(source, options)
+    parsed = replace(parsed, target=target)
+    with _activity("verifier", observer):
+        verify(parsed)
+    with deep_recursion():
+        runs = tuple(run_passes(plan, parsed, observer, strict=options.strict))
+    constants = {tensor.name: data for tensor, data in parsed.constants.items()}
+    origin = Origin(source.text, sizes, format_plan(plan), options.deterministic, constants)
+    return Compilation(origin, parsed, runs, observer)
+
+
+def parse_source(source: Source, options: Options) -> tuple[Program, dict[str, int]]:
+    """The program with its `const` operands moved in, and the sizes that are fixed: those given, and theirs."""
+    sizes = dict(options.sizes)
+    with deep_recursion():
+        program = parse(source, options.kernel, sizes)
+        if not options.const:
+            return program, dict(sorted(sizes.items()))
+        from sparsec.runtime.operands import constant
+
+        _check_constant_names(program, options.const)
+        given = [tensor for tensor in program.arguments if tensor.name in options.const]
+        data = {tensor.name: constant(tensor, options.const[tensor.name], sizes) for tensor in given}
+        program = parse(source, options.kernel, sizes)
+    arguments = tuple(tensor for tensor in program.arguments if tensor.name not in data)
+    constants = {tensor: data[tensor.name] for tensor in program.arguments if tensor.name in data}
+    return replace(program, arguments=arguments, constants=constants), dict(sorted(sizes.items()))
+
+
+@contextmanager
+def deep_recursion() -> Iterator[None]:
+    """Make room for recursion over deep expressions. The limit is the whole process's, so threads take turns."""
+    with _RECURSION_LOCK:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+@contextmanager
+def _activity(name: str, observer: Observer) -> Iterator[None]:
+    start = time.perf_counter()
+    with deep_recursion():
+        yield
+    observer.timed(name, time.perf_counter() - start)
+
+
+def _check_constant_names(program: Program, const: Mapping[str, object]) -> None:
+    known = [tensor.name for tensor in program.arguments]
+    for name in const:
+        if name not in known:
+            hint = did_you_mean(name, known) or f"its arguments are {', '.join(known) or 'none'}"
+            raise Error(f"{program.name} has no argument {name} to compile in; {hint}")
+
+
+def _target(options: Options, plan: Plan) -> Target:
+    if options.target not in TARGETS:
+        raise Error(f"unknown target {options.target!r}; the targets are auto, {', '.join(TARGETS)}")
+    if not options.for_gpu:
+        from sparsec.codegen import host_vector_bytes
+
+        return Target(None, options.deterministic, host_vector_bytes())
+    named = [each.pass_.gpu_chip for each in plan if isinstance(each.pass_, GpuTarget)]
+    asked = sorted({chip for chip in (options.chip, *named) if chip is not None})
+    if len(asked) > 1:
+        raise Error(f"the options and the pipeline ask for more than one chip: {' and '.join(asked)}")
+    default = options.default_chip or DEFAULT_CHIP
+    check_chip(asked[0] if asked else default)
+    return Target(options.chip or default, options.deterministic)

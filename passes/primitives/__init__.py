@@ -1,0 +1,1 @@
+"""Scans, sorts and workspaces, as kernels for each target."""

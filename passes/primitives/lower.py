@@ -1,0 +1,46 @@
+"""The `lower-primitives` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sparsec.ir.node import Node, Tree, rewrite
+from sparsec.ir.primitives import Scan, Sort
+from sparsec.ir.program import Program
+from sparsec.passes.base import Pass, Remarks, Stage
+from sparsec.passes.builder import Names
+from sparsec.passes.primitives.scan import lower_scan
+from sparsec.passes.primitives.sort import lower_sort
+from sparsec.passes.step_builder import StepBuilder
+
+
+@dataclass(frozen=True)
+class LowerPrimitives(Pass):
+    """Turn scans, sorts and workspaces into kernels for the target.
+
+    scan lengths   ->   kernel scan_sums: sum each chunk of lengths
+                        kernel scan: scan each chunk, from the sum of those before it
+    """
+
+    name = "lower-primitives"
+    stage = Stage.LOWER
+
+    def run(self, program: Program, remarks: Remarks) -> Program:
+        names = Names(program)
+
+        def lower(node: Node) -> Tree:
+            if not isinstance(node, Scan | Sort):
+                return node
+            out = StepBuilder(names, node.label)
+            match node:
+                case Scan():
+                    lower_scan(out, node, program.target)
+                case Sort():
+                    lower_sort(out, node, program.target)
+                    remarks.applied(node.label, "sorts by radix")
+            return rewrite(out.steps, lower)
+
+        lowered = rewrite(program, lower)
+        if lowered is program:
+            remarks.declined(None, "there is no scan, sort or workspace")
+        return lowered

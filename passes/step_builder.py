@@ -1,0 +1,85 @@
+"""Writing steps in the order in which they run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sparsec.ir.loop import Grid, Iterations, Kernel
+from sparsec.ir.primitives import Scan
+from sparsec.ir.scalar import FALSE, TRUE, Expr, Var, lift
+from sparsec.ir.steps import Allocate, Branch, Define, Loop, Read, Step, Steps
+from sparsec.ir.storage import Buffer
+from sparsec.ir.types import INDEX, DType
+from sparsec.passes.builder import Builder, Names
+
+
+class StepBuilder:
+    """Collects the steps that serve the statement `label`. Each `with` opens a kernel or a nested list of steps."""
+
+    def __init__(self, names: Names, label: str) -> None:
+        self.names, self.label = names, label
+        self._steps: list[Step] = []
+
+    @property
+    def steps(self) -> Steps:
+        return tuple(self._steps)
+
+    def add(self, *steps: Step) -> None:
+        self._steps += steps
+
+    def define(self, hint: str, value: Expr | int) -> Var:
+        scalar = self.names.var(hint)
+        self.add(Define(scalar, lift(value)))
+        return scalar
+
+    def allocate(self, hint: str, length: Expr | int, element: DType = INDEX, zeroed: bool = False) -> Buffer:
+        buffer = self.names.buffer(hint, element)
+        self.add(Allocate(buffer, lift(length), zeroed))
+        return buffer
+
+    def read(self, hint: str, buffer: Buffer, index: Expr | int) -> Var:
+        scalar = self.names.var(hint)
+        self.add(Read(scalar, buffer, lift(index)))
+        return scalar
+
+    def scan(self, buffer: Buffer, count: Expr) -> None:
+        self.add(Scan(buffer, count, self.label))
+
+    @contextmanager
+    def kernel(self, hint: str, grid: Grid | None = None) -> Iterator[Builder]:
+        code = Builder(self.names)
+        yield code
+        self.add(Kernel(self.names.fresh(hint), self.label, code.body, grid=grid))
+
+    @contextmanager
+    def for_each(
+        self, hint: str, count: Expr, iterations: Iterations = Iterations.PARALLEL
+    ) -> Iterator[tuple[Builder, Var]]:
+        """A kernel of one loop, which is yet to be scheduled."""
+        with self.kernel(hint) as code, code.loop("e", count, iterations) as element:
+            yield code, element
+
+    @contextmanager
+    def nested(self) -> Iterator[list[Step]]:
+        """Collect steps apart, for a step that the caller makes."""
+        outer, self._steps = self._steps, []
+        try:
+            yield self._steps
+        finally:
+            self._steps = outer
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        with self.nested() as steps:
+            yield
+        if condition == TRUE:
+            self.add(*steps)
+        elif condition != FALSE:
+            self.add(Branch(condition, tuple(steps)))
+
+    @contextmanager
+    def while_(self, condition: Expr, most_rounds: int) -> Iterator[None]:
+        with self.nested() as steps:
+            yield
+        self.add(Loop(lift(most_rounds), (), condition, tuple(steps)))

@@ -1,0 +1,205 @@
+"""Checks a kernel as a whole: its declarations, and the order in which its statements assign and read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+
+from sparsec.diagnostics import Error, error_at
+from sparsec.frontend import syntax
+from sparsec.frontend.encodings import resolve
+from sparsec.frontend.faults import Faults
+from sparsec.frontend.scope import Scope
+from sparsec.frontend.sizes import Arithmetic
+from sparsec.frontend.statements import lower_assignment, lower_condition, lower_count
+from sparsec.frontend.syntax import Assignment, Declaration, Element, Literal, Name, Repetition, Spec, Statement
+from sparsec.frontend.temporaries import inferred_encoding
+from sparsec.ir.encodings import dense
+from sparsec.ir.node import find
+from sparsec.ir.program import Program
+from sparsec.ir.scalar import ZERO, Const, Expr, Var, constant
+from sparsec.ir.steps import Step, Steps
+from sparsec.ir.storage import TensorDecl
+from sparsec.ir.tensor import Assign, Repeat
+
+
+def check(spec: Spec, kernel: str | None, sizes: Mapping[str, int]) -> Program:
+    return _Checker(spec, _chosen(spec, kernel), sizes).program()
+
+
+def _chosen(spec: Spec, name: str | None) -> syntax.Kernel:
+    names = ", ".join(spec.kernels)
+    if name is None and len(spec.kernels) > 1:
+        raise Error(f"{spec.source.name} has several kernels; choose one with --kernel or kernel=: {names}")
+    if name is not None and name not in spec.kernels:
+        raise Error(f"{spec.source.name} has no kernel {name}; it has {names}")
+    return spec.kernels[name] if name else next(iter(spec.kernels.values()))
+
+
+def _sizes(kernel: syntax.Kernel, given: Mapping[str, int]) -> dict[str, Expr]:
+    """The names in the shapes of arguments and results, and those others that are given a value."""
+    parameters = [each for each in (*kernel.arguments, *kernel.results) if isinstance(each, Declaration)]
+    shapes = syntax.subterms(extent for each in parameters for extent in each.shape)
+    sizes: dict[str, Expr] = {term.name: Var(term.name) for term in shapes if isinstance(term, Name)}
+    statements = list(syntax.flattened(kernel.body))
+    terms = list(syntax.subterms(term for statement in statements for term in syntax.terms_of(statement)))
+    indices = {at.name for term in terms if isinstance(term, Element) for at in term.parts if isinstance(at, Name)}
+    tensors = {each.name.name for each in parameters} | {s.target.name for s in statements if isinstance(s, Assignment)}
+    others = {term.name for term in terms if isinstance(term, Name)} - indices - tensors
+    for name, value in given.items():
+        if name not in sizes and name not in others:
+            known = f"its sizes are {', '.join(sizes)}" if sizes else "it has none"
+            raise Error(f"the kernel {kernel.name.name} has no size {name}; {known}")
+        if not isinstance(value, Integral) or not 0 <= int(value) < 2**63:
+            raise Error(f"the size {name} must be an integer between 0 and 2^63 - 1")
+        sizes[name] = Const(int(value))
+    return sizes
+
+
+class _Checker:
+    def __init__(self, spec: Spec, kernel: syntax.Kernel, sizes: Mapping[str, int]) -> None:
+        self._spec, self._kernel = spec, kernel
+        self._scope = Scope(_sizes(kernel, sizes))
+        self._faults = Faults()
+        self._labels: Counter[str] = Counter()
+        statements = list(syntax.flattened(kernel.body))
+        self._assignments = Counter(each.target.name for each in statements if isinstance(each, Assignment))
+        terms = syntax.subterms(term for statement in statements for term in syntax.terms_of(statement))
+        self._read_at_offsets = {term.name for term in terms if isinstance(term, Element) and self._has_offset(term)}
+
+    def _has_offset(self, element: Element) -> bool:
+        computed = syntax.subterms(at for at in element.subscripts if not isinstance(at, Name))
+        return any(isinstance(term, Name) and term.name not in self._scope.sizes for term in computed)
+
+    def program(self) -> Program:
+        kernel, scope = self._kernel, self._scope
+        for argument in kernel.arguments:
+            self._declare(argument, is_argument=True)
+        scope.assigned |= set(scope.tensors)
+        results = self._results()
+        steps = self._block(kernel.body)
+        for name in results:
+            if name.name in scope.tensors and name.name not in scope.assigned:
+                self._faults.add(error_at(name.span, f"the result {name.name} is never assigned"))
+        self._faults.raise_if_any()
+        scope.zeroed |= scope.uncertain & {name.name for name in results}
+        return Program(
+            kernel.name.name,
+            tuple(scope.tensors[argument.name.name] for argument in kernel.arguments),
+            tuple(scope.tensors[name.name] for name in results),
+            (*scope.checks, *_with_zeros(steps, scope.zeroed)),
+            span=kernel.name.span,
+        )
+
+    def _results(self) -> list[Name]:
+        arguments = {argument.name.name for argument in self._kernel.arguments}
+        names: dict[str, Name] = {}
+        for result in self._kernel.results:
+            name = result if isinstance(result, Name) else result.name
+            with self._faults.caught():
+                if names.setdefault(name.name, name) is not name:
+                    raise error_at(name.span, f"the result {name.name} is named twice")
+                if name.name in arguments:
+                    self._check_same(result)
+                elif isinstance(result, Declaration):
+                    self._declare(result)
+                else:
+                    self._scope.broken.add(name.name)
+                    hint = f"write {name.name}: f64[M], or name an argument"
+                    raise error_at(name.span, f"the result {name.name} needs a type", hint)
+        return list(names.values())
+
+    def _check_same(self, result: Declaration | Name) -> None:
+        if isinstance(result, Name) or result.name.name in self._scope.broken:
+            return
+        name = result.name.name
+        if self._declared(result) != self._scope.tensors[name]:
+            hint = f"write only -> ({name}), or give the result another name"
+            raise error_at(result.name.span, f"the result {name} is declared unlike the argument it starts from", hint)
+
+    def _declare(self, declaration: Declaration, is_argument: bool = False) -> None:
+        name, scope = declaration.name, self._scope
+        with self._faults.caught():
+            if name.name in scope.tensors or name.name in scope.broken:
+                raise error_at(name.span, f"{name.name} is already declared")
+            scope.broken.add(name.name)
+            self._check_name(name, len(declaration.shape))
+            for extent in declaration.shape if is_argument else ():
+                if not isinstance(extent, Name | Literal):
+                    hint = "give it a name of its own; only results and temporaries take arithmetic"
+                    raise error_at(extent.span, "the size of an argument must be an integer or a name", hint)
+            scope.tensors[name.name] = self._declared(declaration)
+            scope.broken.remove(name.name)
+
+    def _check_name(self, name: Name | Element, rank: int) -> None:
+        if name.name == "out":
+            raise error_at(name.span, "the name out is reserved", "a call from Python takes out= for its results")
+        if not rank and name.name in self._scope.sizes:
+            hint = "a size needs no declaration: it comes from the inputs' shapes, or from --size"
+            raise error_at(name.span, f"{name.name} is a size, so it cannot be a scalar too", hint)
+
+    def _declared(self, declaration: Declaration) -> TensorDecl:
+        name, rank = declaration.name.name, len(declaration.shape)
+        shape = tuple(Arithmetic(self._scope, {}).extent(extent, name) for extent in declaration.shape)
+        encoding = resolve(declaration.layout, rank, self._spec.layouts) if declaration.layout else dense(rank)
+        return TensorDecl(name, declaration.dtype, shape, encoding)
+
+    def _block(self, statements: Sequence[Statement]) -> Steps:
+        steps: list[Step] = []
+        for statement in statements:
+            match statement:
+                case Declaration():
+                    self._declare(statement)
+                case Repetition():
+                    steps.append(self._repeat(statement))
+                case Assignment(_, Element(_, name)):
+                    with self._faults.caught():
+                        steps.append(self._assign(statement))
+                    if name not in self._scope.tensors:
+                        self._scope.broken.add(name)
+                    self._scope.assigned.add(name)
+                    self._scope.uncertain.discard(name)
+        return tuple(steps)
+
+    def _assign(self, statement: Assignment) -> Assign:
+        name, scope = statement.target.name, self._scope
+        lowered = lower_assignment(statement, scope)
+        indices, value = lowered.indices, lowered.value
+        if name not in scope.tensors:
+            self._check_name(statement.target, len(indices))
+            if name in self._read_at_offsets:
+                encoding = dense(len(indices))
+            else:
+                encoding = inferred_encoding(value, indices, is_reassigned=self._assignments[name] > 1)
+            scope.tensors[name] = TensorDecl(name, value.type.element, tuple(at.extent for at in indices), encoding)
+        self._labels[name] += 1
+        label = name if self._labels[name] == 1 else f"{name}.{self._labels[name]}"
+        return Assign(scope.tensors[name], indices, value, label, span=statement.span)
+
+    def _repeat(self, statement: Repetition) -> Repeat:
+        scope, condition = self._scope, None
+        rounds: Expr = ZERO
+        with self._faults.caught():
+            rounds = lower_count(statement.count, scope)
+        with self._faults.caught():
+            condition = lower_condition(statement.condition, scope) if statement.condition else None
+        certain = scope.assigned - scope.uncertain
+        body = self._block(statement.body)
+        if not (isinstance(rounds, Const) and rounds.value and condition is None):
+            scope.uncertain = scope.assigned - certain
+        return Repeat(rounds, condition, body, span=statement.span)
+
+
+def _with_zeros(steps: Steps, names: set[str]) -> Steps:
+    """Start each of the named tensors as zeros, before the outermost `repeat` that first assigns it."""
+    pending = set(names)
+    filled: list[Step] = []
+    for step in steps:
+        for first in find(step, Assign) if pending else ():
+            if first.target.name in pending:
+                pending.remove(first.target.name)
+                zero = constant(0, first.target.dtype)
+                filled.append(Assign(first.target, first.indices, zero, first.label, span=first.span))
+        filled.append(step)
+    return tuple(filled)

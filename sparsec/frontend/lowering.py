@@ -1,0 +1,186 @@
+"""Turns an expression into the tensor IR, with every name resolved and every conversion written out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sparsec.diagnostics import error_at
+from sparsec.frontend.extents import extent_of
+from sparsec.frontend.promotion import LOGIC, Demand, Promotion, joined
+from sparsec.frontend.scope import Scope
+from sparsec.frontend.sizes import Arithmetic
+from sparsec.frontend.syntax import COMPARISONS, TYPES, Apply, Element, Fold, Literal, Name, Term
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Const, Expr, Number, Select, Unary, UnaryOp, cast, constant
+from sparsec.ir.tensor import Access, Index, Reduction
+from sparsec.ir.types import INDEX, DType, Kind
+
+_ON_BOOLS = {"and": BinaryOp.AND, "*": BinaryOp.AND, "min": BinaryOp.AND, "or": BinaryOp.OR, "+": BinaryOp.OR}
+_ON_BOOLS["max"] = BinaryOp.OR
+_COMPLEX_OF = {DType.F32: DType.C64, DType.F64: DType.C128}
+
+
+def fresh_index(name: str, extent: Expr, taken: tuple[str, ...]) -> Index:
+    """An index called `name`, or `name.1` and so on if it would shadow another."""
+    count = sum(other.partition(".")[0] == name for other in taken)
+    return Index(f"{name}.{count}" if count else name, extent)
+
+
+@dataclass(frozen=True)
+class Lowering:
+    scope: Scope
+    types: Promotion
+    implicit_extents: Mapping[str, Expr]
+    indices: Mapping[str, Index]
+    """By the names that the spec uses."""
+    taken: tuple[str, ...]
+    """The names in the IR of all indices that are bound here, hidden ones too."""
+
+    def value(self, term: Term, dtype: DType) -> Expr:
+        """`term`, computed in `dtype`, whose kind is no lower than it demands."""
+        if dtype is DType.BOOL:
+            return self.truth(term)
+        own = self._own_type(term, dtype)
+        if own is not dtype:
+            return cast(self.value(term, own), dtype)
+        match term:
+            case Literal():
+                return replace(_rounded(self.types.number(term), dtype), span=term.span)
+            case Name() | Element():
+                return cast(self._leaf(term), dtype)
+            case Fold(_, monoid):
+                return self._reduction(term, monoid, dtype)
+        assert isinstance(term, Apply)
+        return self._operation(term, dtype)
+
+    def _own_type(self, term: Term, dtype: DType) -> DType:
+        """The type of a part that does not compute as its surroundings do; else `dtype`."""
+        if not isinstance(term, Apply | Fold):
+            return dtype
+        op = term.op if isinstance(term, Apply) else term.monoid.value
+        if op in (*LOGIC, "any", "all", "bool"):
+            return DType.BOOL
+        demand = self.types.demand(term)
+        if demand.is_exact or op in ("floordiv", "mod"):
+            return INDEX
+        if op == "/" and joined(map(self.types.demand, term.parts)).is_exact:
+            return DType.F64
+        if op == "sum" and self.types.demand(term.parts[0]).kind is Kind.BOOL:
+            return DType.I64
+        if op in ("min", "max", "relu"):
+            self._require_order(term, op, demand)
+            return dtype.real
+        return dtype
+
+    def _require_order(self, term: Term, op: str, demand: Demand) -> None:
+        if demand.kind is Kind.COMPLEX:
+            hint = "take abs(e), or the real part with f64(e)"
+            raise error_at(term.span, f"complex numbers have no order, so {op} does not apply to them", hint)
+
+    def _leaf(self, term: Name | Element) -> Expr:
+        if isinstance(term, Element):
+            tensor = self.scope.read(term)
+            return Access(tensor, Arithmetic(self.scope, self.indices).subscripts(term, tensor), span=term.span)
+        if term.name in self.indices:
+            return self.indices[term.name]
+        if term.name in self.scope.sizes:
+            return self.scope.sizes[term.name]
+        return Access(self.scope.read(term), (), span=term.span)
+
+    def _operation(self, term: Apply, dtype: DType) -> Expr:
+        op, span, first = term.op, term.span, term.operands[0]
+        if op in TYPES:
+            inner = self.value(first, self.types.casting_type(first, TYPES[op]))
+            return cast(converted(inner, TYPES[op]), dtype)
+        if op in ("floordiv", "mod"):
+            return Arithmetic(self.scope, self.indices).polynomial(term).expr
+        if op == "select":
+            if_true, if_false = (self.value(operand, dtype) for operand in term.operands[1:])
+            return Select(self.truth(first), if_true, if_false, span=span)
+        if len(term.operands) == 2:
+            return Binary(BinaryOp(op), self.value(first, dtype), self.value(term.operands[1], dtype), span=span)
+        if op == "conj" and dtype.kind is not Kind.COMPLEX:
+            return self.value(first, dtype)
+        is_complex = op == "abs" and self.types.demand(first).kind is Kind.COMPLEX
+        operand = self.value(first, _COMPLEX_OF[dtype.real] if is_complex else dtype)
+        return cast(Unary(UnaryOp(op), operand, span=span), dtype)
+
+    def _reduction(self, fold: Fold, monoid: Monoid, dtype: DType) -> Expr:
+        bound: dict[str, Index] = {}
+        for index in fold.indices:
+            if index.name in bound:
+                raise error_at(index.span, f"index {index.name} is named twice")
+            extent = self.implicit_extents[index.name] if fold.implicit else extent_of(index, fold.parts, self.scope)
+            bound[index.name] = fresh_index(index.name, extent, self.taken)
+        taken = (*self.taken, *(index.name for index in bound.values()))
+        inner = replace(self, indices={**self.indices, **bound}, taken=taken)
+        counts = dtype is not DType.BOOL and monoid is Monoid.SUM and self.types.demand(fold.body).kind is Kind.BOOL
+        body = cast(inner.truth(fold.body), dtype) if counts else inner.value(fold.body, dtype)
+        condition = inner.truth(fold.condition) if fold.condition else TRUE
+        return Reduction(monoid, tuple(bound.values()), body, condition, span=fold.span)
+
+    def truth(self, term: Term) -> Expr:
+        """The `bool` that says whether `term` is not zero."""
+        match term:
+            case Literal(span, value):
+                return Const(bool(value), DType.BOOL, span=span)
+            case Apply(_, op) if op in COMPARISONS:
+                return self._comparison(term)
+            case Apply(span, "not", (operand,)):
+                return Unary(UnaryOp.NOT, self.truth(operand), span=span)
+            case Apply(_, "bool", (operand,)):
+                return self.truth(operand)
+        if not self._is_count(term):
+            dtype = (
+                self.types.comparing_type(term) if term.parts else self.types.computing_type(self.types.demand(term))
+            )
+            if isinstance(term, Element):  # Widening a stored value would not change the outcome.
+                dtype = _at_least_32_bits(self.scope.read(term).dtype)
+            return Binary(BinaryOp.NE, self.value(term, dtype), constant(0, dtype), span=term.span)
+        match term:
+            case Apply(span, "select", operands):
+                condition, if_true, if_false = map(self.truth, operands)
+                return Select(condition, if_true, if_false, span=span)
+            case Apply(span, op, (left, right)):
+                return Binary(_ON_BOOLS[op], self.truth(left), self.truth(right), span=span)
+            case Fold(_, monoid):
+                needs_all = monoid in (Monoid.ALL, Monoid.MIN, Monoid.PROD)
+                return self._reduction(term, Monoid.ALL if needs_all else Monoid.ANY, DType.BOOL)
+        assert isinstance(term, Name | Element)
+        return self._leaf(term)
+
+    def _is_count(self, term: Term) -> bool:
+        """Whether `term` only adds and multiplies `bool`s, so that logic alone tells whether it is zero."""
+        match term:
+            case Apply(_, "+" | "*", operands):
+                return all(map(self._is_count, operands))
+            case Fold(_, Monoid.SUM, _, body):
+                return self._is_count(body)
+        return self.types.demand(term).kind is Kind.BOOL
+
+    def _comparison(self, term: Apply) -> Expr:
+        dtype = self.types.comparing_type(*term.operands)
+        if term.op not in ("==", "!="):
+            self._require_order(term, term.op, Demand.of(dtype))
+        left, right = (self.value(operand, dtype) for operand in term.operands)
+        return Binary(BinaryOp(term.op), left, right, span=term.span)
+
+
+def converted(value: Expr, to: DType) -> Expr:
+    """A cast between any two element types. A complex number goes to an integer or a real by its real part."""
+    source = value.type.element
+    return cast(cast(value, source.real) if source.kind is Kind.COMPLEX > to.kind else value, to)
+
+
+def _at_least_32_bits(dtype: DType) -> DType:
+    return {DType.I8: DType.I32, DType.F16: DType.F32, DType.BF16: DType.F32}.get(dtype, dtype)
+
+
+def _rounded(number: Number, dtype: DType) -> Const:
+    if dtype.kind is Kind.INTEGER:
+        return constant(number, dtype)
+    with np.errstate(over="ignore"):
+        return constant(dtype.numpy.type(number).item(), dtype)

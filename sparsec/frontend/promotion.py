@@ -1,0 +1,135 @@
+"""Which type an expression computes in.
+
+A statement's value has one type throughout. A condition, a comparison and the inside of a cast each have their own:
+a real mask does not make a count real, and `i32(x[i])` is an integer whatever `x` is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from sparsec.frontend.scope import Scope
+from sparsec.frontend.syntax import COMPARISONS, MATH_FUNCTIONS, TYPES, Apply, Element, Fold, Literal, Name, Term
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.scalar import Number
+from sparsec.ir.types import DType, Kind
+
+LOGIC = ("and", "or", "not", *COMPARISONS)
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What an expression asks of the type that it computes in. Literals ask for a kind, but for no width."""
+
+    kind: Kind = Kind.BOOL
+    integer_bits: int = 0
+    real_bits: int = 0
+    has_indices: bool = False
+    """Whether an index or a size is among its values."""
+    has_data: bool = False
+
+    @staticmethod
+    def of(dtype: DType) -> Demand:
+        bits = max(dtype.real.bits, 32)
+        return Demand(dtype.kind, bits * (dtype.kind is Kind.INTEGER), bits * (dtype.kind >= Kind.REAL), has_data=True)
+
+    def __or__(self, other: Demand) -> Demand:
+        return Demand(*map(max, vars(self).values(), vars(other).values()))
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it is integer arithmetic on indices and sizes alone."""
+        return self.kind is Kind.INTEGER and self.has_indices and not self.has_data
+
+
+def joined(demands: Iterable[Demand]) -> Demand:
+    return reduce(Demand.__or__, demands, Demand())
+
+
+class Promotion:
+    """The types within one statement."""
+
+    def __init__(self, scope: Scope, terms: Iterable[Term], target: DType | None = None) -> None:
+        self._scope = scope
+        self._stores_integers = target is not None and target.kind is Kind.INTEGER
+        types = [dtype for term in terms for dtype in self._tensor_types(term)] + ([target] if target else [])
+        self._statement = joined(map(Demand.of, types))
+
+    def _tensor_types(self, term: Term) -> Iterator[DType]:
+        if isinstance(term, Apply) and term.op in TYPES:
+            yield TYPES[term.op]
+        elif isinstance(term, Element) or (isinstance(term, Name) and self._scope.scalar(term.name)):
+            yield self._scope.read(term).dtype
+        else:
+            for part in term.parts:
+                yield from self._tensor_types(part)
+
+    def number(self, literal: Literal) -> Number:
+        """The literal's value. On the way to an integer target, `2.0` and `1e6` are integers."""
+        value = literal.value
+        is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**63
+        return int(value.real) if is_whole and self._stores_integers else value
+
+    def demand(self, term: Term) -> Demand:
+        match term:
+            case Literal():
+                return _literal_demand(self.number(term))
+            case Name(_, name) if not self._scope.scalar(name):
+                return Demand(Kind.INTEGER, has_indices=True)
+            case Name() | Element():
+                return Demand.of(self._scope.read(term).dtype)
+            case Fold(_, Monoid.ANY | Monoid.ALL):
+                return Demand.of(DType.BOOL)
+            case Fold(_, monoid, _, body):
+                inner = self.demand(body)
+                counts = monoid is Monoid.SUM and inner.kind is Kind.BOOL
+                return Demand.of(DType.I64) if counts else replace(inner, has_data=True)
+        assert isinstance(term, Apply)
+        return self._operation_demand(term)
+
+    def _operation_demand(self, term: Apply) -> Demand:
+        if term.op in LOGIC or term.op in TYPES:
+            return Demand.of(TYPES.get(term.op, DType.BOOL))
+        inner = joined(map(self.demand, term.operands[term.op == "select" :]))
+        if term.op in ("*", "min", "max", "select"):
+            return inner
+        if term.op == "abs" and inner.kind is Kind.COMPLEX:
+            return replace(inner, kind=Kind.REAL)
+        return inner | Demand(Kind.REAL if term.op in ("/", *MATH_FUNCTIONS) else Kind.INTEGER)
+
+    def computing_type(self, demand: Demand) -> DType:
+        if demand.kind is Kind.BOOL:
+            return DType.BOOL
+        if demand.kind is Kind.INTEGER:
+            return DType.I64 if (demand.integer_bits or 64 * demand.has_indices) == 64 else DType.I32
+        from_integers = not demand.real_bits and (demand.integer_bits or demand.has_indices)
+        is_single = not from_integers and max(demand.real_bits, self._statement.real_bits) == 32
+        if demand.kind is Kind.REAL:
+            return DType.F32 if is_single else DType.F64
+        return DType.C64 if is_single else DType.C128
+
+    def comparing_type(self, *sides: Term) -> DType:
+        """A type that holds both sides exactly, and in which they wrap no sooner than the statement's value does."""
+        demand = joined(map(self.demand, sides)) | Demand(Kind.INTEGER)
+        if demand.kind is not Kind.INTEGER:
+            return self.computing_type(demand | Demand(real_bits=64 * bool(demand.integer_bits or demand.has_indices)))
+        computes = not all(isinstance(side, Literal | Name | Element) for side in sides)
+        is_wide = demand.has_indices or (computes and (self._statement.real_bits or self._statement.integer_bits == 64))
+        return DType.I64 if is_wide else self.computing_type(demand)
+
+    def casting_type(self, operand: Term, to: DType) -> DType:
+        """What the operand of a cast computes in: its own kind, at no less than the precision that is asked for."""
+        demand, asked = self.demand(operand), Demand.of(to)
+        if demand.kind is Kind.INTEGER and to.kind > Kind.INTEGER:
+            return DType.I64
+        return self.computing_type(demand | replace(asked, kind=Kind.BOOL))
+
+
+def _literal_demand(value: Number) -> Demand:
+    if isinstance(value, bool):
+        return Demand()
+    if isinstance(value, int) and value < 2**63:
+        return Demand(Kind.INTEGER, integer_bits=0 if -(2**31) <= value < 2**31 else 64)
+    return Demand(Kind.COMPLEX if isinstance(value, complex) else Kind.REAL)

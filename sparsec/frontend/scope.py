@@ -1,0 +1,74 @@
+"""What the names of a kernel mean at one point of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from sparsec.diagnostics import SourceError, did_you_mean, error_at
+from sparsec.frontend.faults import FollowUp
+from sparsec.frontend.syntax import Element, Name
+from sparsec.ir.scalar import Expr
+from sparsec.ir.steps import Check
+from sparsec.ir.storage import TensorDecl
+
+_FOREIGN_CONSTANTS = {"True": "true", "False": "false", "Inf": "inf", "INF": "inf", "infinity": "inf", "NaN": "nan"}
+
+
+@dataclass
+class Scope:
+    """A tensor with subscripts may share its name with a size or an index: brackets tell them apart."""
+
+    sizes: dict[str, Expr]
+    tensors: dict[str, TensorDecl] = field(default_factory=dict)
+    checks: dict[Check, None] = field(default_factory=dict)
+    """What must hold of the sizes before anything runs."""
+    assigned: set[str] = field(default_factory=set)
+    uncertain: set[str] = field(default_factory=set)
+    """Assigned so far only in the body of a `repeat`, which may not have run."""
+    zeroed: set[str] = field(default_factory=set)
+    """Read while uncertain, so they have to start as zeros."""
+    broken: set[str] = field(default_factory=set)
+    """Their declarations are in error."""
+
+    def scalar(self, name: str) -> TensorDecl | None:
+        tensor = self.tensors.get(name)
+        return tensor if tensor and not tensor.rank else None
+
+    def declared(self, use: Element | Name) -> TensorDecl:
+        """The tensor that `use` names, with as many subscripts as it takes."""
+        if use.name in self.broken:
+            raise FollowUp
+        if use.name not in self.tensors:
+            raise self.unknown(use)
+        tensor = self.tensors[use.name]
+        given = len(use.parts)
+        if given != tensor.rank:
+            example = f"{use.name}[{', '.join('ijklmnpqrstuvwab'[: tensor.rank])}]" if tensor.rank else use.name
+            wanted = f"{tensor.rank} subscript{'s' * (tensor.rank != 1)}"
+            raise error_at(use.span, f"{use.name} takes {wanted}, not {given}", f"write {example}")
+        return tensor
+
+    def read(self, use: Element | Name) -> TensorDecl:
+        tensor = self.declared(use)
+        if use.name not in self.assigned:
+            hint = "assign it with = first, or make it an argument too, to start from the caller's values"
+            raise error_at(use.span, f"{use.name} is read before it is assigned", hint)
+        if use.name in self.uncertain:
+            self.zeroed.add(use.name)
+        return tensor
+
+    def unknown(self, use: Element | Name) -> SourceError:
+        if use.name in self.sizes:
+            return error_at(use.span, f"{use.name} is a size, not a tensor")
+        if use.name in _FOREIGN_CONSTANTS:
+            return error_at(use.span, f"unknown name {use.name}", f"write {_FOREIGN_CONSTANTS[use.name]}")
+        known = [*self.tensors, *(self.sizes if isinstance(use, Name) else ())]
+        hint = did_you_mean(use.name, known) or did_you_mean(use.name.swapcase(), known)
+        return error_at(use.span, f"unknown name {use.name}", hint or "make it an argument, or assign it before this")
+
+    def check_index(self, index: Name) -> None:
+        if index.name in self.sizes:
+            raise error_at(index.span, f"{index.name} is a size, so it cannot be an index", "rename the index")
+        if self.scalar(index.name):
+            hint = f"a subscript cannot depend on data: name an index k, and add where k == {index.name}"
+            raise error_at(index.span, f"{index.name} is a scalar, so it cannot be an index", hint)

@@ -1,0 +1,130 @@
+"""Checks one assignment, or the head of one `repeat`, and lowers it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sparsec.diagnostics import Span, error_at
+from sparsec.frontend import limits
+from sparsec.frontend.extents import extent_of
+from sparsec.frontend.implicit_sums import unbound_indices, with_sums
+from sparsec.frontend.lowering import Lowering, fresh_index
+from sparsec.frontend.promotion import Demand, Promotion
+from sparsec.frontend.scope import Scope
+from sparsec.frontend.syntax import Assignment, Element, Fold, Literal, Name, Term, subterms
+from sparsec.ir.node import Node, children
+from sparsec.ir.scalar import Binary, BinaryOp, Cast, Expr, all_of, cast, equal
+from sparsec.ir.storage import TensorDecl
+from sparsec.ir.tensor import Access, Index, Where
+from sparsec.ir.types import DType, Kind
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """The value has the target's type if that is declared, and else the type that the target is to take."""
+
+    indices: tuple[Index, ...]
+    value: Expr
+
+
+def lower_assignment(statement: Assignment, scope: Scope) -> Lowered:
+    target, terms = statement.target, statement.right_side
+    if statement.op != "=":
+        scope.read(target)
+    declared = scope.declared(target) if target.name in scope.tensors or target.name in scope.broken else None
+    types = Promotion(scope, terms, declared.dtype if declared else None)
+    left = _left_indices(target)
+    summed = unbound_indices(terms, {*scope.sizes, *(index.name for index in left)})
+    _check_limits(terms, [*left, *summed], statement.span)
+
+    indices: list[Index] = []
+    named: dict[str, Index] = {}
+    for index in left:
+        extent = extent_of(index, (target, *terms) if declared else terms, scope)
+        indices.append(fresh_index(index.name, extent, tuple(other.name for other in indices)))
+        named.setdefault(index.name, indices[-1])
+    extents = {index.name: extent_of(index, terms, scope) for index in summed}
+    lowering = Lowering(scope, types, extents, named, tuple(index.name for index in indices))
+
+    term, condition = with_sums(statement.value, statement.condition, summed)
+    value = lowering.value(term, _computing_type(term, statement, declared, types))
+    guards = [equal(named[at.name], index) for at, index in zip(left, indices, strict=True) if "." in index.name]
+    guards += [lowering.truth(condition)] if condition else []
+    if guards:
+        value = Where(all_of(guards), value, span=statement.span)
+    if declared:
+        value = _stored(value, statement, Access(declared, tuple(indices), span=target.span))
+    return Lowered(tuple(indices), _shallow(value, statement.span))
+
+
+def _left_indices(target: Element) -> list[Name]:
+    for subscript in target.subscripts:
+        if not isinstance(subscript, Name):
+            hint = f"to change only some elements, write y[k] = select(k == {subscript.text}, e, y[k])"
+            raise error_at(subscript.span, "a subscript on the left must be an index", hint)
+    return [subscript for subscript in target.subscripts if isinstance(subscript, Name)]
+
+
+def _check_limits(terms: Sequence[Term], indices: list[Name], span: Span) -> None:
+    parts = list(subterms(terms))
+    bound = [index for part in parts if isinstance(part, Fold) for index in part.indices]
+    limits.OPERANDS.enforce(sum(isinstance(part, Element) for part in parts), span)
+    limits.INDICES.enforce(len({index.name for index in indices + bound}), span)
+
+
+def _computing_type(term: Term, statement: Assignment, target: TensorDecl | None, types: Promotion) -> DType:
+    demand = types.demand(term)
+    if not target:
+        return types.computing_type(demand)
+    dtype = target.dtype
+    if dtype is DType.BOOL and (statement.op == "=" or (statement.op == "+=" and demand.kind is Kind.BOOL)):
+        return dtype
+    if demand.kind > dtype.kind > Kind.BOOL:
+        what = f"{'a real' if demand.kind is Kind.REAL else 'a complex'} value"
+        hint = f"write {dtype}(...) around it, or declare {target.name} as {types.computing_type(demand)}"
+        raise error_at(statement.value.span, f"{what} cannot be stored in {target.name}, which is {dtype}", hint)
+    return types.computing_type(demand | Demand.of(dtype) | Demand(Kind.INTEGER))
+
+
+def _stored(value: Expr, statement: Assignment, old: Access) -> Expr:
+    if statement.op != "=":
+        op = BinaryOp.OR if value.type is DType.BOOL else BinaryOp(statement.op[0])
+        value = Binary(op, cast(old, value.type), value, span=statement.span)
+    if isinstance(value, Cast) and value.operand.type is old.type:
+        return value.operand  # Widening and narrowing again changes nothing.
+    return cast(value, old.type)
+
+
+def lower_count(count: Term, scope: Scope) -> Expr:
+    lowering = _without_indices(count, scope, DType.I64)
+    if lowering.types.demand(count).kind is not Kind.INTEGER:
+        raise error_at(count.span, "repeat takes an integer, a size or an integer scalar")
+    if isinstance(count, Literal) and count.value.real < 0:
+        raise error_at(count.span, "repeat cannot run a negative number of rounds")
+    return _shallow(lowering.value(count, DType.I64), count.span)
+
+
+def lower_condition(condition: Term, scope: Scope) -> Expr:
+    return _shallow(_without_indices(condition, scope, None).truth(condition), condition.span)
+
+
+def _without_indices(term: Term, scope: Scope, target: DType | None) -> Lowering:
+    for index in unbound_indices([term], scope.sizes):
+        scope.check_index(index)
+        hint = f"reduce over it, as in any({index.name}: ...) or sum({index.name}: ...)"
+        raise error_at(index.span, f"repeat needs one value, but this has one for each {index.name}", hint)
+    _check_limits([term], [], term.span)
+    return Lowering(scope, Promotion(scope, [term], target), {}, {}, ())
+
+
+def _shallow(value: Expr, span: Span) -> Expr:
+    limits.DEPTH.enforce(_depth(value), span)
+    return value
+
+
+def _depth(node: Node) -> int:
+    depth, layer = 0, [node]
+    while layer:
+        depth, layer = depth + 1, [child for parent in layer for child in children(parent)]
+    return depth

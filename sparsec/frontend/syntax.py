@@ -1,0 +1,197 @@
+"""The syntax tree: a spec as it was written, with no name resolved and no type known."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from sparsec.diagnostics import Source, Span
+from sparsec.ir.encodings import Encoding
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.scalar import Number
+from sparsec.ir.types import ELEMENT_TYPES, DType
+
+TYPES = {dtype.value: dtype for dtype in ELEMENT_TYPES}
+MATH_FUNCTIONS = ("sqrt", "exp", "log", "tanh")
+ARITIES = dict.fromkeys(("abs", "relu", "conj", *MATH_FUNCTIONS, *TYPES), 1) | {"min": 2, "max": 2, "select": 3}
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+
+
+@dataclass(frozen=True)
+class Term:
+    """An expression."""
+
+    span: Span
+
+    @property
+    def text(self) -> str:
+        """As written, on one line."""
+        return " ".join(self.span.source.text[self.span.start : self.span.stop].split())
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return ()
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((part.depth for part in self.parts), default=0)
+
+    def mentions(self, name: str) -> bool:
+        """Whether the name occurs free, other than as an accessed tensor's."""
+        return any(part.mentions(name) for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Literal(Term):
+    value: Number
+
+
+@dataclass(frozen=True)
+class Name(Term):
+    name: str
+
+    def mentions(self, name: str) -> bool:
+        return name == self.name
+
+
+@dataclass(frozen=True)
+class Element(Term):
+    """`A[i, j]`."""
+
+    name: str
+    subscripts: tuple[Term, ...]
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return self.subscripts
+
+
+@dataclass(frozen=True)
+class Apply(Term):
+    """An operator, a function or a cast, by its spelling. Negation is `-` with one operand."""
+
+    op: str
+    operands: tuple[Term, ...]
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return self.operands
+
+
+@dataclass(frozen=True)
+class Fold(Term):
+    """A reduction. An `implicit` one stands for a sum that the statement leaves unwritten."""
+
+    monoid: Monoid
+    indices: tuple[Name, ...]
+    body: Term
+    condition: Term | None = None
+    implicit: bool = False
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return (self.body, self.condition) if self.condition else (self.body,)
+
+    def binds(self, name: str) -> bool:
+        return any(index.name == name for index in self.indices)
+
+    def mentions(self, name: str) -> bool:
+        return not self.binds(name) and super().mentions(name)
+
+
+def subterms(terms: Iterable[Term]) -> Iterator[Term]:
+    """The terms and all that they hold, in reading order."""
+    pending = list(terms)[::-1]
+    while pending:
+        term = pending.pop()
+        yield term
+        pending += term.parts[::-1]
+
+
+@dataclass(frozen=True)
+class NamedLayout:
+    span: Span
+    name: str
+    arguments: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class WrittenLayout:
+    span: Span
+    encoding: Encoding
+    rank: int
+
+
+Layout = NamedLayout | WrittenLayout
+"""An encoding, before it meets a tensor."""
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """An argument, a result or a `let`."""
+
+    name: Name
+    dtype: DType
+    shape: tuple[Term, ...]
+    layout: Layout | None
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A scalar target has no subscripts. `op` is `=`, `+=` or `-=`."""
+
+    span: Span
+    target: Element
+    op: str
+    value: Term
+    condition: Term | None
+
+    @property
+    def right_side(self) -> tuple[Term, ...]:
+        return (self.value, self.condition) if self.condition else (self.value,)
+
+
+@dataclass(frozen=True)
+class Repetition:
+    span: Span
+    count: Term
+    condition: Term | None
+    body: tuple[Statement, ...]
+
+
+Statement = Declaration | Assignment | Repetition
+
+
+def flattened(body: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        if isinstance(statement, Repetition):
+            yield from flattened(statement.body)
+
+
+def terms_of(statement: Statement) -> tuple[Term, ...]:
+    match statement:
+        case Declaration():
+            return statement.shape
+        case Assignment():
+            return (statement.target, *statement.right_side)
+        case Repetition(_, count, condition):
+            return (count, condition) if condition else (count,)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A result that is only a name repeats an argument."""
+
+    name: Name
+    arguments: tuple[Declaration, ...]
+    results: tuple[Declaration | Name, ...]
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Spec:
+    source: Source
+    kernels: dict[str, Kernel]
+    layouts: dict[str, Layout]

@@ -1,0 +1,92 @@
+"""Chooses the encoding of a temporary that the spec does not declare."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sparsec.ir.encodings import Compressed, Diagonal, Encoding, Whole, dense, in_order
+from sparsec.ir.node import find
+from sparsec.ir.scalar import Expr
+from sparsec.ir.support import EVERYWHERE, NOWHERE, AllOf, AnyOf, Equation, Somewhere, Support, support
+from sparsec.ir.tensor import Access, Index, free_indices
+
+
+def inferred_encoding(value: Expr, indices: tuple[Index, ...], is_reassigned: bool) -> Encoding:
+    present, rank = support(value), len(indices)
+    if not rank or present in (EVERYWHERE, NOWHERE):
+        return dense(rank)
+    required = _required(present)
+    for access in required:
+        if _has_pattern_for(access, indices):
+            shared = _reordered(access, indices)
+            # What fitted the operand's narrow indices need not hold a later value.
+            return _widened(shared, [shared]) if is_reassigned else shared
+    is_covered = any(set(access.subscripts) == set(indices) for access in required)
+    if _has_reduction(present) and not is_covered and len(_sparse_indices(present) & set(indices)) < 2:
+        return dense(rank)  # As for SpMV, SpMM and MTTKRP, nearly every row has a value.
+    operands = [access.tensor.encoding for access in find(value, Access) if access.tensor.is_sparse]
+    skips_rows = rank == 1 or any(map(_skips_rows, operands))
+    return _widened(in_order(range(rank), 0 if skips_rows else 1), operands)
+
+
+def _required(present: Support) -> list[Access]:
+    """The accesses that have an entry wherever `present` holds."""
+    match present:
+        case Access():
+            return [present]
+        case AllOf(parts):
+            return [access for part in parts for access in _required(part)]
+        case AnyOf(parts):
+            first, *others = map(_required, parts)
+            return [access for access in first if all(access in other for other in others)]
+        case Somewhere(_, part):
+            return _required(part)
+    return []
+
+
+def _has_pattern_for(access: Access, indices: tuple[Index, ...]) -> bool:
+    encoding = access.tensor.encoding
+    has_same_indices = len(access.subscripts) == len(indices) and set(access.subscripts) == set(indices)
+    return has_same_indices and encoding.is_permutation and not encoding.is_padded
+
+
+def _reordered(access: Access, indices: tuple[Index, ...]) -> Encoding:
+    """The access's encoding, with each level on the temporary's dimension of the same index."""
+    encoding = access.tensor.encoding
+    places = [indices.index(subscript) for subscript in access.subscripts]
+    levels = tuple(replace(level, axis=Whole(places[level.axis.dimension])) for level in encoding.levels)
+    return replace(encoding, levels=levels)
+
+
+def _has_reduction(present: Support) -> bool:
+    if isinstance(present, AllOf | AnyOf):
+        return any(map(_has_reduction, present.parts))
+    return isinstance(present, Somewhere)
+
+
+def _sparse_indices(present: Support) -> set[Index]:
+    """The indices along which `present` holds only here and there."""
+    match present:
+        case Access():
+            return set(free_indices(present))
+        case Equation(left, right):
+            return {*free_indices(left), *free_indices(right)}
+        case AllOf(parts):
+            return set().union(*map(_sparse_indices, parts))
+        case AnyOf(parts):
+            return set.intersection(*map(_sparse_indices, parts))
+        case Somewhere(_, part):
+            return _sparse_indices(part)
+
+
+def _skips_rows(encoding: Encoding) -> bool:
+    first = encoding.levels[0]
+    return isinstance(first.format, Compressed) and not isinstance(first.axis, Diagonal)
+
+
+def _widened(encoding: Encoding, operands: list[Encoding]) -> Encoding:
+    return replace(
+        encoding,
+        position_width=max([32, *(operand.position_width for operand in operands)]),
+        coordinate_width=max([32, *(operand.coordinate_width for operand in operands)]),
+    )

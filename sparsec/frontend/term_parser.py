@@ -1,0 +1,154 @@
+"""A Pratt parser for expressions."""
+
+from __future__ import annotations
+
+import math
+import operator
+from dataclasses import replace
+
+from sparsec.diagnostics import SourceError, Span, did_you_mean, error_at
+from sparsec.frontend import limits
+from sparsec.frontend.lexer import Cursor, Lexeme
+from sparsec.frontend.syntax import ARITIES, COMPARISONS, TYPES, Apply, Element, Fold, Literal, Name, Term
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.scalar import Number
+
+_NOT, _COMPARISON, _NEGATION = 3, 4, 7
+_BINDING = {"or": 1, "and": 2, "+": 5, "-": 5, "*": 6, "/": 6, "floordiv": 6, "mod": 6}
+_BINDING |= dict.fromkeys(COMPARISONS, _COMPARISON)
+_CONSTANTS: dict[str, Number] = {"inf": math.inf, "nan": math.nan, "true": True, "false": False}
+_EXACT = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+_MONOIDS = {monoid.value: monoid for monoid in Monoid}
+
+FOREIGN_TYPES = {
+    **{"float16": "f16", "half": "f16", "bfloat16": "bf16", "float32": "f32", "float": "f32", "single": "f32"},
+    **{"float64": "f64", "double": "f64", "complex64": "c64", "complex128": "c128", "complex": "c128"},
+    **{"int8": "i8", "int32": "i32", "int": "i32", "int64": "i64", "long": "i64", "index": "i64", "i1": "bool"},
+}
+_FOREIGN_FUNCTIONS = FOREIGN_TYPES | {"maximum": "max", "minimum": "min", "fabs": "abs", "ln": "log", "real": "f64"}
+
+CONTINUE_HINT = "a statement ends with its line, unless ( or [ is open"
+
+
+def parse_term(cursor: Cursor, weakest: int = 0, depth: int = 1) -> Term:
+    """An expression whose operators all bind more tightly than `weakest`."""
+    limits.DEPTH.enforce(depth, cursor.span)
+    left = _operand(cursor, depth)
+    compared = False
+    while not cursor.at_line_end and (binding := _BINDING.get(cursor.token.text, 0)) > weakest:
+        if compared and binding == _COMPARISON:
+            raise error_at(cursor.span, "comparisons do not chain", "write a < b and b < c")
+        compared = binding == _COMPARISON
+        span, op = cursor.span, cursor.advance().text
+        right = parse_term(cursor, binding, depth + 1)
+        left = _applied(cursor.since(left.span), op, left, right)
+        limits.DEPTH.enforce(left.depth, span)
+    return left
+
+
+def parse_condition(cursor: Cursor, keyword: str = "where", depth: int = 1) -> Term | None:
+    return parse_term(cursor, depth=depth) if not cursor.at_line_end and cursor.accept(keyword) else None
+
+
+def parse_subscripts(cursor: Cursor, depth: int = 1) -> tuple[Term, ...]:
+    def subscript() -> Term:
+        if cursor.token.text == ":":
+            raise cursor.unexpected("a subscript", "there are no slices: name an index, as in A[i, j]")
+        return parse_term(cursor, depth=depth + 1)
+
+    subscripts = cursor.listed("[", subscript)
+    if cursor.token.text == "[" and not cursor.at_line_end:
+        raise error_at(cursor.span, "subscripts go in one pair of brackets", "write A[i, j], not A[i][j]")
+    return subscripts
+
+
+def _applied(span: Span, op: str, *operands: Term) -> Term:
+    """Integer literals combine at once, so that no type can make them wrap."""
+    match op, operands:
+        case "-", (Literal(_, value),) if not isinstance(value, bool):
+            return _literal(span, 0 - value if isinstance(value, complex) else -value)
+        case _, (Literal(_, left), Literal(_, right)) if op in _EXACT and type(left) is type(right) is int:
+            return _literal(span, _EXACT[op](left, right))
+    return Apply(span, op, operands)
+
+
+def _literal(span: Span, value: Number) -> Literal:
+    return Literal(span, float(value) if isinstance(value, int) and abs(value) > 2**63 else value)
+
+
+def _operand(cursor: Cursor, depth: int) -> Term:
+    token, start = cursor.token, cursor.span
+    if cursor.at_line_end:
+        stop = cursor.since(start).stop
+        raise error_at(Span(cursor.source, stop, stop), "expected a value, found the end of the line", CONTINUE_HINT)
+    if token.kind is Lexeme.NUMBER:
+        return _literal(start, cursor.number())
+    if token.text in _CONSTANTS:
+        return Literal(start, _CONSTANTS[cursor.advance().text])
+    if token.text in ("-", "+", "not"):
+        cursor.advance()
+        operand = parse_term(cursor, _NOT if token.text == "not" else _NEGATION, depth + 1)
+        return operand if token.text == "+" else _applied(cursor.since(start), token.text, operand)
+    if cursor.accept("("):
+        cursor.open_brackets += 1
+        inner = parse_term(cursor, depth=depth + 1)
+        cursor.close(start)
+        return replace(inner, span=cursor.since(start))
+    if token.text == "where" and cursor.peek().text == "(":
+        raise error_at(start, "where is not a function", "write select(c, a, b)")
+    return _named(cursor, depth)
+
+
+def _named(cursor: Cursor, depth: int) -> Term:
+    name = cursor.name("a value")
+    if cursor.at_line_end or cursor.token.text not in ("[", "("):
+        return name
+    if cursor.token.text == "[":
+        subscripts = parse_subscripts(cursor, depth)
+        return Element(cursor.since(name.span), name.name, subscripts)
+    if name.name in _MONOIDS and _at_binder(cursor):
+        return _fold(cursor, name, depth)
+    operands = cursor.listed("(", lambda: parse_term(cursor, depth=depth + 1))
+    if ARITIES.get(name.name) != len(operands):
+        raise _bad_call(name, operands)
+    return Apply(cursor.since(name.span), name.name, operands)
+
+
+def _at_binder(cursor: Cursor) -> bool:
+    """Whether `(j, k:` comes next."""
+    ahead = 2
+    while cursor.peek(ahead).text == "," and cursor.peek(ahead - 1).kind is Lexeme.WORD:
+        ahead += 2
+    return cursor.peek(ahead).text == ":"
+
+
+def _fold(cursor: Cursor, name: Name, depth: int) -> Fold:
+    opener = cursor.span
+    cursor.expect("(")
+    cursor.open_brackets += 1
+    indices = [cursor.name("an index")]
+    while cursor.accept(","):
+        indices.append(cursor.name("an index"))
+    cursor.expect(":")
+    body = parse_term(cursor, depth=depth + 1)
+    condition = parse_condition(cursor, depth=depth + 1)
+    cursor.close(opener)
+    return Fold(cursor.since(name.span), _MONOIDS[name.name], tuple(indices), body, condition)
+
+
+def _bad_call(callee: Name, operands: tuple[Term, ...]) -> SourceError:
+    name, span = callee.name, callee.span
+    reduction = f"a reduction names its index, as in {name}(j: A[i, j])" if name in _MONOIDS else None
+    if name in ARITIES:
+        plural = "s" * (ARITIES[name] > 1)
+        return error_at(span, f"{name} takes {ARITIES[name]} argument{plural}, not {len(operands)}", reduction)
+    if reduction:
+        return error_at(span, f"{name} needs an index to run over", reduction)
+    if name in _FOREIGN_FUNCTIONS:
+        hint = f"write {_FOREIGN_FUNCTIONS[name]}(...)"
+    elif operands and all(isinstance(operand, Name) for operand in operands):
+        hint = f"subscripts go in square brackets: {name}[{', '.join(operand.text for operand in operands)}]"
+    else:
+        functions = [function for function in ARITIES if function not in TYPES]
+        hint = did_you_mean(name, functions) or f"the functions are {', '.join(functions)}"
+    return error_at(span, f"{name} is not a function", hint)

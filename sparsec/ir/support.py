@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sparsec.ir.node import unexpected
+from sparsec.ir.node import Tree, find, unexpected
 from sparsec.ir.scalar import ON_INTEGERS, TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, UnaryOp, Var
 from sparsec.ir.tensor import Access, Index, Reduction, Where
 from sparsec.ir.types import INDEX
@@ -101,7 +101,7 @@ def support(expr: Expr) -> Support:
         case Var() | Index():
             return EVERYWHERE
         case Access(tensor):
-            return expr if tensor.is_sparse else EVERYWHERE
+            return expr.pattern if tensor.is_sparse else EVERYWHERE
         case Unary(_, operand) | Cast(operand):
             return support(operand) if presence(expr).operands else EVERYWHERE
         case Binary(_, left, right):
@@ -109,7 +109,7 @@ def support(expr: Expr) -> Support:
             join: Callable[..., Support] = both if rule.all else either
             return join(*(support((left, right)[place]) for place in rule.operands))
         case Select(condition, if_true, if_false):
-            return either(both(support(condition), support(if_true)), support(if_false))
+            return either(both(condition_support(condition), support(if_true)), support(if_false))
         case Where(condition, body):
             return both(condition_support(condition), support(body))
         case Reduction(monoid, indices, _, _):
@@ -146,3 +146,31 @@ def visited_support(reduction: Reduction) -> Support:
 def counts_zeros(reduction: Reduction) -> bool:
     """Whether the points that a reduction does not visit bring it a zero that matters."""
     return not reduction.monoid.ignores_zeros and reduction.condition == TRUE and support(reduction.body) != EVERYWHERE
+
+
+def required(region: Support) -> tuple[Access, ...]:
+    """The accesses that are stored wherever `region` holds."""
+    match region:
+        case Access():
+            return (region,)
+        case AllOf(parts):
+            return tuple({access: None for part in parts for access in required(part)})
+        case AnyOf((first, *others)):
+            return tuple(access for access in required(first) if all(access in required(other) for other in others))
+        case Somewhere(_, part):
+            return required(part)
+    return ()
+
+
+def leaves(region: Support) -> tuple[Access | Equation, ...]:
+    match region:
+        case AllOf(parts) | AnyOf(parts):
+            return tuple({leaf: None for part in parts for leaf in leaves(part)})
+        case Somewhere(_, part):
+            return leaves(part)
+    return (region,)
+
+
+def sparse_patterns(tree: Tree) -> tuple[Access, ...]:
+    """The distinct sparse patterns that `tree` reads, in reading order."""
+    return tuple({access.pattern: None for access in find(tree, Access) if access.tensor.is_sparse})

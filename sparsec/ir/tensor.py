@@ -30,10 +30,19 @@ class Index(Expr):
 
 @dataclass(frozen=True)
 class Access(Expr):
-    """An element. A subscript is an `Index` or an affine expression of indices and sizes, and never out of range."""
+    """An element. A subscript is an `Index` or an affine expression of indices and sizes, and never out of range.
+
+    Sparsification sets `like` to a tensor that is known to have this one's very positions, so that it walks only one.
+    """
 
     tensor: TensorDecl
     subscripts: tuple[Expr, ...]
+    like: TensorDecl | None = None
+
+    @property
+    def pattern(self) -> Access:
+        """The access whose levels lead to this one's position."""
+        return Access(self.like, self.subscripts) if self.like else self
 
     @property
     def type(self) -> DType:

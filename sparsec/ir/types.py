@@ -69,7 +69,8 @@ class DType(Enum):
             import ml_dtypes
 
             return np.dtype(ml_dtypes.bfloat16)
-        return np.dtype("?" if self is DType.BOOL else f"{self.value[0]}{self.bytes}")
+        code: str = "?" if self is DType.BOOL else f"{self.value[0]}{self.bytes}"
+        return np.dtype(code)
 
     @property
     def element(self) -> DType:

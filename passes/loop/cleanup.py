@@ -1,0 +1,68 @@
+"""Tidying loop IR, so that later passes see only the work that matters."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sparsec.ir.loop import Accumulate, Body, Declare, For, If, Let, Reduce, Segment, Set, Stmt, While
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.node import Node, Tree, find, rewrite
+from sparsec.ir.scalar import ONE, Var, maximum
+from sparsec.ir.variables import defined_in
+
+
+def cleaned(body: Body) -> Body:
+    return without_dead_code(rewrite(without_dead_code(body), _count_trips))
+
+
+def without_dead_code(body: Body) -> Body:
+    """Drop what no store depends on. Loops are taken to end."""
+    live: set[Var] = set()
+    while True:
+        known = len(live)
+        pruned = _pruned(body, live)
+        if len(live) == known:  # A loop carries values backwards, so one sweep may not see them all.
+            return pruned
+
+
+def _pruned(body: Body, live: set[Var]) -> Body:
+    backwards = [needed for statement in reversed(body) if (needed := _needed(statement, live))]
+    return tuple(reversed(backwards))
+
+
+def _needed(statement: Stmt, live: set[Var]) -> Stmt | None:
+    """What is needed of a statement, with the variables that it reads added to `live`."""
+    reads: Tree = statement
+    match statement:
+        case Let(var) | Declare(var) | Set(var) if var not in live:
+            return None
+        case Accumulate(accumulator) if accumulator.var not in live:
+            return None
+        case For(_, reads, body) | While(reads, body):
+            if not (body := _pruned(body, live)):
+                return None
+            statement = replace(statement, body=body)
+        case If(reads, if_true, if_false):
+            statement = replace(statement, if_true=_pruned(if_true, live), if_false=_pruned(if_false, live))
+            if not statement.if_true and not statement.if_false:
+                return None
+        case Reduce(accumulators, body):
+            accumulators, body = tuple(each for each in accumulators if each.var in live), _pruned(body, live)
+            return replace(statement, accumulators=accumulators, body=body) if accumulators or body else None
+    live.update(find(reads, Var))
+    return statement
+
+
+def _count_trips(node: Node) -> Tree:
+    """A sum of ones over a loop is the length of its domain."""
+    if not isinstance(node, Reduce) or not node.body or not isinstance(loop := node.body[-1], For):
+        return node
+    domain, inner = loop.domain, find(node, Accumulate)
+    counts = [Accumulate(each, ONE) for each in node.accumulators if each.monoid is Monoid.SUM]
+    counts = [c for c in counts if c in loop.body and [a for a in inner if a.accumulator == c.accumulator] == [c]]
+    if not counts or domain.step != ONE or not set(find(domain, Var)).isdisjoint(defined_in(node)):
+        return node
+    length = domain.stop - domain.start if isinstance(domain, Segment) else maximum(domain.stop - domain.start, 0)
+    others = tuple(each for each in node.accumulators if Accumulate(each, ONE) not in counts)
+    shorter = replace(loop, body=tuple(statement for statement in loop.body if statement not in counts))
+    return *(Let(count.accumulator.var, length) for count in counts), Reduce(others, (*node.body[:-1], shorter))

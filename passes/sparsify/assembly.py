@@ -1,0 +1,193 @@
+"""Sparse results with a pattern of their own: count the entries, scan the counts, then fill."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from sparsec.ir.encodings import Compressed, Dense
+from sparsec.ir.loop import Accumulate, Accumulator, Body, For, Iterations, Load, Set, Stmt, Store
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.node import Node, find, rewrite, substitute
+from sparsec.ir.scalar import ONE, TRUE, ZERO, Binary, BinaryOp, Expr, Var, all_of, cast, maximum
+from sparsec.ir.steps import Allocate, Check, Define
+from sparsec.ir.storage import Buffer, TensorDecl
+from sparsec.ir.support import sparse_patterns
+from sparsec.ir.tensor import Access, Index, Reduction
+from sparsec.ir.types import INDEX, DType, Kind
+from sparsec.passes.builder import Builder
+from sparsec.passes.sparsify.emitter import Emitter
+from sparsec.passes.sparsify.ordering import Plan, conditions_of
+from sparsec.passes.sparsify.packing import Entries, pack
+from sparsec.passes.sparsify.scope import Scope
+from sparsec.passes.sparsify.streams import Slot
+from sparsec.passes.sparsify.traversal import Drive, Sweep, listed_together, traversal
+from sparsec.passes.step_builder import StepBuilder
+
+Produce = Callable[[Scope, Expr], None]
+"""Writes what is to happen to one entry, given its point and its value."""
+
+
+def assemble(steps: StepBuilder, plan: Plan) -> None:
+    """Rows that come out in order go straight into a csr-like result. Anything else is listed, then packed."""
+    target, assembly = plan.statement.target, _Assembly(steps, plan)
+    offsets, total = assembly.count()
+    if assembly.by_rows:
+        _check_widths(steps, target, total)
+        steps.add(Define(target.stored_count(1), total))
+        steps.add(*(Allocate(buffer, length, assembly.may_miscount) for buffer, length in target.buffers().items()))
+        with steps.for_each("rows", target.positions_length(1)) as (code, row):
+            code.add(Store(target.positions(1), row, cast(Load(offsets, row), target.encoding.position_type)))
+        values = target.values if target.stores_values else None
+        assembly.fill(offsets, {plan.outer[1]: target.coordinates(1)}, values)
+        return
+    indices = plan.statement.indices
+    coordinates = tuple(steps.allocate(index.name, total, zeroed=assembly.may_miscount) for index in indices)
+    values = (
+        None if target.dtype is DType.BOOL else steps.allocate("values", total, target.dtype, assembly.may_miscount)
+    )
+    assembly.fill(offsets, dict(zip(indices, coordinates, strict=True)), values)
+    combine = plan.scatters.monoid if plan.scatters else None
+    entries = Entries(coordinates, values, total)
+    steps.add(*pack(entries, target, combine=combine, is_sorted=plan.is_sorted, label=steps.label, names=steps.names))
+
+
+def _check_widths(steps: StepBuilder, target: TensorDecl, total: Expr) -> None:
+    encoding = target.encoding
+    message = f"{target.name} would have {{}} entries, too many for posWidth = {encoding.position_width}"
+    steps.add(Check(total <= encoding.highest_position, message, (total,)))
+    columns = encoding.levels[1].extent(target.shape)
+    message = f"{target.name} has an extent of {{}}, too great for crdWidth = {encoding.coordinate_width}"
+    steps.add(Check(columns - 1 <= encoding.highest_coordinate(1), message, (columns,)))
+
+
+@dataclass(frozen=True)
+class _Assembly:
+    """Two kernels over the same loops. Each turn of the outermost has a slot, and its entries follow one another."""
+
+    steps: StepBuilder
+    plan: Plan
+
+    @property
+    def by_rows(self) -> bool:
+        encoding = self.plan.statement.target.encoding
+        formats = [level.format for level in encoding.levels]
+        # With narrow coordinates, whether the result fits depends on its entries, which `pack` looks at.
+        return formats == [Dense(), Compressed()] and self.plan.is_sorted and encoding.coordinate_width >= 32
+
+    @property
+    def drops_zeros(self) -> bool:
+        """Whether the loops meet zeros that are no entries, or the result cannot store any."""
+        plan = self.plan
+        is_dense = isinstance(traversal(plan.outer[-1], plan.region, plan.outer[:-1]), Sweep)
+        is_padded = any(access.tensor.encoding.is_padded for access in sparse_patterns(plan.uses))
+        return is_dense or is_padded or plan.statement.target.dtype is DType.BOOL
+
+    @property
+    def conditions(self) -> list[Expr]:
+        return [self.plan.scatters.condition] if self.plan.scatters else conditions_of(self.plan.statement.value)
+
+    @property
+    def may_miscount(self) -> bool:
+        """Whether rounding decides what is an entry. Then both kernels must round alike, and neither may overrun."""
+        deciding = (*self.conditions, self.plan.uses[-1]) if self.drops_zeros else tuple(self.conditions)
+        sums = [
+            *find(deciding, Reduction),
+            *(b for b in find(deciding, Binary) if b.op in (BinaryOp.ADD, BinaryOp.SUB)),
+        ]
+        return any(each.type.element.kind >= Kind.REAL for each in sums)
+
+    def count(self) -> tuple[Buffer, Var]:
+        """Where each slot's entries start, and how many there are in all."""
+        offsets = self.steps.names.buffer("offsets", INDEX)
+
+        def count_slot(code: Builder, slot: Expr, entries: Callable[[Produce], None]) -> None:
+            counter = Accumulator(code.names.var("count"), Monoid.SUM)
+            with code.reduce(counter):
+                entries(lambda _scope, _value: code.add(Accumulate(counter, ONE)))
+            code.add(Store(offsets, slot, counter.var))
+
+        with self.steps.nested() as counting:
+            slots = self._kernel("count", Iterations.REDUCTION, count_slot)
+        self.steps.add(Allocate(offsets, slots + 1, zeroed=True), *counting)
+        self.steps.scan(offsets, slots)
+        return offsets, self.steps.read("entries", offsets, slots)
+
+    def fill(self, offsets: Buffer, coordinates: dict[Index, Buffer], values: Buffer | None) -> None:
+        def fill_slot(code: Builder, slot: Expr, entries: Callable[[Produce], None]) -> None:
+            start, stop = code.let("start", Load(offsets, slot)), code.let("stop", Load(offsets, slot + 1))
+            place = code.declare("next", start)
+
+            def store(scope: Scope, value: Expr) -> None:
+                with code.when(place < stop if self.may_miscount else TRUE):
+                    for index, buffer in coordinates.items():
+                        code.add(Store(buffer, place, cast(scope.point[index], buffer.element)))
+                    if values:
+                        code.add(Store(values, place, value))
+                    code.add(Set(place, place + 1))
+
+            with code.nested() as statements:
+                entries(store)
+            code.add(*_without_counter(statements, place, start))
+
+        self._kernel("fill", Iterations.SEQUENTIAL, fill_slot)
+
+    def _kernel(
+        self, hint: str, within: Iterations, per_slot: Callable[[Builder, Expr, Callable[[Produce], None]], None]
+    ) -> Expr:
+        """Write one kernel, and return how many slots it has."""
+        plan, head = self.plan, self._head()
+        with self.steps.kernel(f"{plan.statement.target.name}.{hint}") as code:
+            emitter = Emitter(code, plan.order)
+            iterations = {index: Iterations.PARALLEL if index in head else within for index in plan.outer}
+            nest = emitter.nest(plan.region, plan.uses, iterations)
+
+            def at_slot(scope: Scope) -> None:
+                def entries(produce: Produce) -> None:
+                    nest.visit(scope.nested(), plan.outer[len(head) :], lambda at: self._entry(emitter, at, produce))
+
+                per_slot(code, scope.point[head[0]] if self.by_rows else nest.slots[-1].number, entries)
+
+            with code.nested() as statements:
+                nest.visit(Scope(), head, at_slot)
+            code.add(*(_in_order(tuple(statements)) if self.may_miscount else statements))
+        slots = nest.slots or [Slot(ZERO, ZERO)]
+        return head[0].extent if self.by_rows else reduce(maximum, (slot.count for slot in slots))
+
+    def _head(self) -> Sequence[Index]:
+        """The indices of the outermost loop."""
+        outer = self.plan.outer
+        match traversal(outer[0], self.plan.region, ()):
+            case Drive(Access() as driver) if not self.by_rows:
+                return outer[: listed_together(driver, outer, ())]
+        return outer[:1]
+
+    def _entry(self, emitter: Emitter, scope: Scope, produce: Produce) -> None:
+        code = emitter.code
+        with code.when(all_of(emitter.value(condition, scope) for condition in self.conditions)):
+            inner = scope.nested()
+            inner.values |= dict.fromkeys(self.conditions, TRUE)
+            value = code.let("v", emitter.value(self.plan.uses[-1], inner))
+            is_kept = cast(value, DType.BOOL) if self.drops_zeros else TRUE
+            with code.when(inner.may_hold(self.plan.region) & is_kept):
+                produce(inner, value)
+
+
+def _without_counter(statements: Sequence[Stmt], counter: Var, start: Expr) -> Sequence[Stmt]:
+    """If one loop writes an entry on every turn, its turns know their places and can run in parallel."""
+    match statements:
+        case [*before, For(var, domain, (*body, Set(changed))) as loop] if changed == counter and domain.step == ONE:
+            if sum(each.var == counter for each in find(tuple(statements), Set)) == 1:
+                placed = substitute(tuple(body), {counter: start + (var - domain.start)})
+                return *before, replace(loop, body=placed, iterations=Iterations.PARALLEL)
+    return statements
+
+
+def _in_order(body: Body) -> Body:
+    def keep_order(node: Node) -> Node:
+        if isinstance(node, For) and node.iterations is Iterations.REDUCTION:
+            return replace(node, iterations=Iterations.SEQUENTIAL)
+        return node
+
+    return rewrite(body, keep_order)

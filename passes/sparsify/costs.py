@@ -1,0 +1,104 @@
+"""A rough count of a statement's work, for comparing loop orders before any size or entry is known."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from sparsec.ir.encodings import Dense
+from sparsec.ir.node import find
+from sparsec.ir.scalar import Const, Expr
+from sparsec.ir.support import Equation, Support, sparse_patterns, visited_support
+from sparsec.ir.tensor import Access, Assign, Index, Reduction, free_indices
+from sparsec.passes.sparsify.lattice import Iterator
+from sparsec.passes.sparsify.layouts import accesses_of, is_affordable, storage_order
+from sparsec.passes.sparsify.traversal import Bound, Drive, Merge, Sweep, depth, is_known, traversal
+
+# What an index is taken to run over: features, the side of a sparse matrix, and one that is stored in no dense level.
+_FEATURES, _SIDE, _HYPERSPARSE_SIDE = 128, 1 << 20, 1 << 30
+_ENTRIES_A_ROW = 16
+
+# In units of one multiply-add in an inner loop.
+SEARCH, SCATTER, SORT, CONVERT = 4, 3, 30, 40
+
+
+@dataclass(frozen=True)
+class Work:
+    cost: float
+    points: float
+    """How often the innermost body runs."""
+
+
+@dataclass(frozen=True)
+class CostModel:
+    statement: Assign
+
+    @cached_property
+    def _extents(self) -> dict[Index, float]:
+        sparse = {index for a in accesses_of(self.statement) if a.tensor.is_sparse for index in free_indices(a)}
+        extents: dict[Index, float] = {}
+        for index in dict.fromkeys(find(self.statement, Index)):
+            if isinstance(index.extent, Const):
+                extents[index] = max(index.extent.value.real, 1)
+            elif index in sparse:
+                extents[index] = _SIDE if is_affordable(index, self.statement) else _HYPERSPARSE_SIDE
+            else:
+                extents[index] = _FEATURES
+        return extents
+
+    def points(self, indices: Sequence[Index]) -> float:
+        return math.prod(self._extents[index] for index in indices)
+
+    def entries(self, access: Access) -> float:
+        return self.nest(access, (access,), storage_order(access), ()).points
+
+    def nest(
+        self,
+        region: Support,
+        uses: Sequence[Expr],
+        indices: Sequence[Index],
+        order: Sequence[Index],
+        around: Bound | None = None,
+    ) -> Work:
+        """The work of loops over `indices` and of the reductions in `uses`, each computed as early as it can be."""
+        patterns, bound, is_outermost = sparse_patterns(tuple(uses)), list(around or ()), around is None
+        pending = [each for each in find(tuple(uses), Reduction) if is_outermost or not is_known(each, bound)]
+        cost, points = 0.0, 1.0
+        for index in (None, *indices):
+            if index is not None:
+                trips, walked = self._trips(index, region, bound)
+                searches = sum(_searches(access, index, bound) for access in patterns if access not in walked)
+                points *= trips
+                cost += points * (1 + SEARCH * searches)
+                bound.append(index)
+            while ready := next((each for each in pending if is_known(each, bound)), None):
+                inner = sorted(ready.indices, key=order.index)
+                parts = ready.condition, ready.body
+                cost += points * self.nest(visited_support(ready), parts, inner, order, bound).cost
+                counted = [ready, *(each for each in find(parts, Reduction) if not is_known(each, bound))]
+                pending = [each for each in pending if each not in counted]
+        return Work(cost, points)
+
+    def _trips(self, index: Index, region: Support, bound: Bound) -> tuple[float, Sequence[Iterator]]:
+        match traversal(index, region, bound):
+            case Drive(driver):
+                return self._length(driver, index, bound), (driver,)
+            case Merge(iterators):
+                return sum(self._length(iterator, index, bound) for iterator in iterators), iterators
+            case Sweep():
+                return self._extents[index], ()
+
+    def _length(self, iterator: Iterator, index: Index, bound: Bound) -> float:
+        if isinstance(iterator, Equation):
+            return 1
+        extent = self._extents[index]
+        if not any(other in bound for other in free_indices(iterator)):
+            return max(min(extent, _SIDE) / 2, 1)
+        return min(max(extent / 8, 1), _ENTRIES_A_ROW)
+
+
+def _searches(access: Access, index: Index, bound: Sequence[Index]) -> int:
+    levels = access.tensor.encoding.levels[depth(access, bound) : depth(access, [*bound, index])]
+    return sum(not isinstance(level.format, Dense) for level in levels)

@@ -1,0 +1,156 @@
+"""Expressions in index notation as loop IR: values at a point, with a loop nest for each reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from sparsec.ir.loop import Accumulate, Accumulator, Iterations, Load, Set
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.node import Node, children, find, map_children
+from sparsec.ir.scalar import (
+    ONE,
+    TRUE,
+    Binary,
+    BinaryOp,
+    Cast,
+    Const,
+    Expr,
+    Var,
+    binary,
+    cast,
+    constant,
+    select,
+)
+from sparsec.ir.support import Somewhere, Support, counts_zeros, sparse_patterns, support, visited_support
+from sparsec.ir.tensor import Access, Index, Reduction, Where
+from sparsec.ir.types import INDEX, DType, Kind
+from sparsec.passes.builder import Builder
+from sparsec.passes.sparsify.levels import dense_position
+from sparsec.passes.sparsify.nest import Nest
+from sparsec.passes.sparsify.scope import Scope
+from sparsec.passes.sparsify.traversal import is_known
+
+
+@dataclass(frozen=True)
+class Emitter:
+    """Writes into `code`. A reduction's loops come in the order that its indices have in `order`."""
+
+    code: Builder
+    order: Sequence[Index]
+
+    def nest(self, region: Support, uses: Sequence[Expr], iterations: Mapping[Index, Iterations]) -> Nest:
+        """Loops over `region` whose body will evaluate `uses`. What can be computed early is."""
+
+        def hoist(scope: Scope) -> None:
+            for expr in uses:
+                self._hoist(expr, scope)
+
+        return Nest(self.code, region, sparse_patterns(tuple(uses)), iterations, hoist)
+
+    def _hoist(self, expr: Node, scope: Scope) -> None:
+        if isinstance(expr, Const | Var | Index) or expr in scope.values:
+            return
+        if isinstance(expr, Expr) and is_known(expr, scope.point):
+            scope.values[expr] = self._named(self.value(expr, scope))
+        elif not isinstance(expr, Access):  # Subscripts stay whole, for passes to read their strides.
+            for child in children(expr):
+                self._hoist(child, scope)
+
+    def _named(self, value: Expr) -> Expr:
+        return value if isinstance(value, Var) else self.code.let("v", value)
+
+    def value(self, expr: Expr, scope: Scope) -> Expr:
+        """The value at the scope's point; zero where `expr` is absent."""
+        if expr in scope.values:
+            return scope.values[expr]
+        match expr:
+            case Index():
+                return scope.point[expr]
+            case Access():
+                return self._element(expr, scope)
+            case Reduction():
+                scope.values[expr] = self._reduction(expr, scope)
+                return scope.values[expr]
+            case Where(condition, body):
+                return self._where(condition, body, scope)
+            case Cast(operand, to):
+                return cast(self.value(operand, scope), to)
+            case Binary(op, left, right):
+                result = binary(op, self.value(left, scope), self.value(right, scope))
+                if op in (BinaryOp.MUL, BinaryOp.DIV) and expr.type.element.kind >= Kind.REAL:
+                    return select(scope.may_hold(support(expr)), result, 0)  # An absent zero annihilates a NaN.
+                return result
+        return map_children(expr, lambda child: self.value(child, scope) if isinstance(child, Expr) else child)
+
+    def _element(self, access: Access, scope: Scope) -> Expr:
+        tensor = access.tensor
+        if not tensor.is_sparse:
+            return Load(tensor.values, dense_position(tensor, tuple(map(scope.at_point, access.subscripts))))
+        cursor = scope.cursor(access.pattern)
+        return Load(tensor.values, cursor.position, cursor.present) if tensor.stores_values else cursor.present
+
+    def _where(self, condition: Expr, body: Expr, scope: Scope) -> Expr:
+        if not _is_worth_a_branch(condition, body):
+            return select(self.value(condition, scope), self.value(body, scope), 0)
+        result = self.code.declare("v", constant(0, body.type))
+        with self.code.when(self.value(condition, scope)):
+            self.code.add(Set(result, self.value(body, scope.nested())))
+        return self.code.let("v", result)
+
+    def contribute(self, reduction: Reduction, scope: Scope, add: Callable[[Expr], None]) -> None:
+        """Hand `add` what the scope's point brings to a reduction."""
+        condition, body = reduction.condition, reduction.body
+        if _is_worth_a_branch(condition, body):
+            with self.code.when(self.value(condition, scope)):
+                add(self.value(body, scope.nested()))
+        else:
+            add(select(self.value(condition, scope), self.value(body, scope), reduction.monoid.identity(body.type)))
+
+    def _reduction(self, reduction: Reduction, scope: Scope) -> Expr:
+        code, region, somewhere = self.code, visited_support(reduction), support(reduction)
+        result = Accumulator(code.names.var("acc", reduction.type), reduction.monoid)
+        visits = Accumulator(code.names.var("visits"), Monoid.SUM)  # Cleaning up removes it where nothing reads it.
+
+        def body(inner: Scope) -> None:
+            self.contribute(reduction, inner, lambda value: code.add(Accumulate(result, value)))
+            code.add(Accumulate(visits, ONE if counts_zeros(reduction) else _is_entry(region, inner)))
+
+        indices = sorted(reduction.indices, key=self.order.index)
+        nest = self.nest(region, (reduction.condition, reduction.body), dict.fromkeys(indices, Iterations.REDUCTION))
+        with code.reduce(result, visits):
+            nest.visit(scope.nested(), indices, body)
+        if isinstance(somewhere, Somewhere):
+            scope.settled[somewhere] = visits.var > 0
+        return _with_zeros(reduction, result.var, visits.var) if counts_zeros(reduction) else result.var
+
+
+def _is_entry(region: Support, scope: Scope) -> Expr:
+    return cast(scope.may_hold(region), INDEX)
+
+
+def _with_zeros(reduction: Reduction, result: Expr, visits: Expr) -> Expr:
+    """Let one zero stand for all the points that were not visited."""
+    extents = [index.extent for index in reduction.indices]
+    counted = INDEX if len(extents) == 1 else DType.F64  # The points of several dimensions may pass 2^63.
+    points = cast(extents[0], counted)
+    for extent in extents[1:]:
+        points *= cast(extent, counted)
+    zero = constant(0, result.type)
+    with_zero = zero if reduction.monoid is Monoid.PROD else reduction.monoid.combine(result, zero)
+    return select(cast(visits, counted) < points, with_zero, result)
+
+
+def only_tests_entries(condition: Expr) -> bool:
+    """Whether a condition only asks that sparse operands be nonzero, as they nearly always are where stored."""
+    match condition:
+        case Binary(BinaryOp.AND, left, right):
+            return only_tests_entries(left) and only_tests_entries(right)
+        case Binary(BinaryOp.NE, operand, Const(0)) | Cast(operand):
+            return only_tests_entries(operand)
+    return condition == TRUE or (isinstance(condition, Access) and condition.tensor.is_sparse)
+
+
+def _is_worth_a_branch(condition: Expr, body: Expr) -> bool:
+    # Evaluating has no effects and stays in bounds, so a branch only ever saves time.
+    return bool(find(body, Reduction)) and not only_tests_entries(condition)

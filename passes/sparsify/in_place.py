@@ -1,0 +1,89 @@
+"""Results whose positions are known beforehand: dense ones, and those that take over an operand's pattern."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sparsec.ir.encodings import Sliced
+from sparsec.ir.loop import Iterations, Kernel, Store, Update
+from sparsec.ir.scalar import Expr
+from sparsec.ir.steps import Alias, Allocate, Define
+from sparsec.ir.storage import TensorDecl
+from sparsec.ir.tensor import Access, Reduction
+from sparsec.passes.builder import Builder
+from sparsec.passes.sparsify.emitter import Emitter
+from sparsec.passes.sparsify.layouts import result_of, same_layout
+from sparsec.passes.sparsify.levels import dense_position
+from sparsec.passes.sparsify.ordering import Plan
+from sparsec.passes.sparsify.scope import Scope
+from sparsec.passes.step_builder import StepBuilder
+
+
+def share_pattern(steps: StepBuilder, target: TensorDecl, source: TensorDecl) -> None:
+    steps.add(*map(Alias, target.pattern_buffers(), source.pattern_buffers()))
+    steps.add(*map(Define, target.stored_counts(), source.stored_counts()))
+
+
+def share_all(steps: StepBuilder, target: TensorDecl, source: TensorDecl) -> None:
+    share_pattern(steps, target, source)
+    if target.stores_values:
+        steps.add(Alias(target.values, source.values))
+
+
+def write_in_place(steps: StepBuilder, plan: Plan) -> None:
+    statement, target = plan.statement, plan.statement.target
+    if isinstance(value := statement.value, Access) and same_layout(value, result_of(statement)):
+        share_all(steps, target, value.tensor)
+        return
+    if plan.pattern:
+        share_pattern(steps, target, plan.pattern.tensor)
+    if plan.scatters:
+        _scatter(steps, plan, plan.scatters)
+    else:
+        _gather(steps, plan)
+
+
+def _position(plan: Plan, scope: Scope) -> Expr:
+    if plan.pattern:
+        return scope.cursor(plan.pattern).position
+    return dense_position(plan.statement.target, tuple(scope.point[index] for index in plan.statement.indices))
+
+
+def _gather(steps: StepBuilder, plan: Plan) -> None:
+    """Each element is computed whole and stored once."""
+    statement, target = plan.statement, plan.statement.target
+    code = Builder(steps.names)
+    emitter = Emitter(code, plan.order)
+    nest = emitter.nest(plan.region, plan.uses, dict.fromkeys(plan.outer, Iterations.PARALLEL))
+
+    def store(scope: Scope) -> None:
+        code.add(Store(target.values, _position(plan, scope), emitter.value(statement.value, scope)))
+
+    nest.visit(Scope(), plan.outer, store)
+    encoding = target.encoding
+    has_padding = not encoding.is_permutation or encoding.is_padded or _is_sliced(target)
+    steps.add(Allocate(target.values, target.value_count, has_padding or (nest.skips_points and not plan.pattern)))
+    steps.add(Kernel(steps.names.fresh(target.name), statement.label, code.body, statement))
+
+
+def _is_sliced(tensor: TensorDecl) -> bool:
+    return any(isinstance(level.format, Sliced) for level in tensor.encoding.levels)
+
+
+def _scatter(steps: StepBuilder, plan: Plan, reduction: Reduction) -> None:
+    """The result starts as the reduction's identity, and each point updates its element."""
+    target, monoid = plan.statement.target, reduction.monoid
+    if monoid.ignores_zeros:
+        steps.add(Allocate(target.values, target.value_count, zeroed=True))
+    else:
+        start = replace(plan.statement, value=monoid.identity(target.dtype))
+        _gather(steps, Plan(start, start.indices, start.indices))
+    iterations = {i: Iterations.REDUCTION if i in reduction.indices else Iterations.PARALLEL for i in plan.outer}
+    with steps.kernel(target.name) as code:
+        emitter = Emitter(code, plan.order)
+
+        def update(scope: Scope) -> None:
+            place = _position(plan, scope)
+            emitter.contribute(reduction, scope, lambda value: code.add(Update(target.values, place, monoid, value)))
+
+        emitter.nest(plan.region, plan.uses, iterations).visit(Scope(), plan.outer, update)

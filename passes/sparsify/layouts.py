@@ -1,0 +1,80 @@
+"""What encodings mean for a statement: the order of their indices, equal layouts, and layouts for temporaries."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sparsec.ir.encodings import Dense, Diagonal, Encoding, Whole, dense, in_order
+from sparsec.ir.node import find
+from sparsec.ir.scalar import Const, Expr
+from sparsec.ir.storage import TensorDecl
+from sparsec.ir.tensor import Access, Assign, Index, free_indices
+
+_SMALL_EXTENT = 1 << 20
+
+
+def result_of(statement: Assign) -> Access:
+    return Access(statement.target, statement.indices)
+
+
+def accesses_of(statement: Assign) -> list[Access]:
+    """The result's, and every operand's."""
+    return [result_of(statement), *find(statement.value, Access)]
+
+
+def storage_order(access: Access) -> tuple[Index, ...]:
+    """The access's indices in the order in which its levels can be walked."""
+    dimensions = [d for level in access.tensor.encoding.levels for d in reversed(level.dimensions)]
+    return tuple({index: None for d in dimensions for index in free_indices(access.subscripts[d])})
+
+
+def same_layout(first: Access, second: Access) -> bool:
+    """Whether equal entries would be stored in equal buffers, as those of `A[i, j] csr` and `B[j, i] csc` are."""
+    return _layout(first) == _layout(second)
+
+
+def _layout(access: Access) -> object:
+    encoding, shape = access.tensor.encoding, access.tensor.shape
+    levels = [
+        (level.coordinate(access.subscripts), level.extent(shape), level.format, encoding.repeats(depth))
+        for depth, level in enumerate(encoding.levels)
+    ]
+    return levels, encoding.is_dense or (encoding.position_width, encoding.coordinate_width)
+
+
+def is_affordable(index: Index, statement: Assign) -> bool:
+    """Whether memory or time in proportion to the index's extent is spent anyway. If not, it may be 10^9 or more."""
+    if isinstance(index.extent, Const) and index.extent.value.real <= _SMALL_EXTENT:
+        return True
+    return any(
+        isinstance(level.format, Dense)
+        and not isinstance(level.axis, Diagonal)
+        and access.tensor.shape[level.axis.dimension] == index.extent
+        for access in accesses_of(statement)
+        for level in access.tensor.encoding.levels
+    ) or any(index in free_indices(access) and not access.tensor.is_sparse for access in find(statement.value, Access))
+
+
+def temporary(name: str, value: Expr, indices: Sequence[Index], statement: Assign, *, sparse: bool) -> Access:
+    """A tensor to hold `value`, a part of `statement`, for loops that meet `indices` in this order."""
+    rank = len(indices)
+    encoding = dense(rank)
+    if sparse:
+        encoding = _as_wide_as(statement, in_order(range(rank), int(rank > 1 and is_affordable(indices[0], statement))))
+    tensor = TensorDecl(name, value.type.element, tuple(index.extent for index in indices), encoding)
+    return Access(tensor, tuple(indices))
+
+
+def _as_wide_as(statement: Assign, encoding: Encoding) -> Encoding:
+    others = [access.tensor.encoding for access in accesses_of(statement)]
+    width = max(32, *(max(other.position_width, other.coordinate_width) for other in others))
+    return replace(encoding, position_width=width, coordinate_width=width)
+
+
+def is_in_order(access: Access, order: Sequence[Index]) -> bool:
+    """Whether loops in this order meet the access's entries as its storage lists them."""
+    levels = access.tensor.encoding.levels
+    is_plain = all(isinstance(level.axis, Whole) for level in levels)
+    wanted = [index for index in order if index in access.subscripts]
+    return is_plain and [access.subscripts[level.axis.dimension] for level in levels] == wanted

@@ -1,0 +1,199 @@
+"""Loop nests over the points of a region: the loops, the searches between them, and the tests that prune them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sparsec.ir.encodings import BlockOf, Dense, Diagonal
+from sparsec.ir.loop import Iterations, Search
+from sparsec.ir.scalar import FALSE, ONE, TRUE, ZERO, Const, Expr, equal, minimum, unequal
+from sparsec.ir.support import Equation, Support
+from sparsec.ir.tensor import Access, Index
+from sparsec.passes.builder import Builder
+from sparsec.passes.sparsify.lattice import Iterator
+from sparsec.passes.sparsify.levels import Cursor
+from sparsec.passes.sparsify.scope import Scope
+from sparsec.passes.sparsify.streams import Slot, merge, open_stream, spread_union
+from sparsec.passes.sparsify.traversal import Drive, Merge, Sweep, depth, listed_together, traversal, walked_depths
+
+Visit = Callable[[Scope], None]
+
+
+@dataclass
+class Nest:
+    """Visits each point at which `region` may hold, once, with every pattern's cursor moved as far as it can go.
+
+    Points come in the order of their coordinates, except in an outermost union. `hoist` is called before each loop.
+    """
+
+    code: Builder
+    region: Support
+    patterns: Sequence[Access]
+    iterations: Mapping[Index, Iterations]
+    hoist: Visit
+    skips_points: bool = False
+    """Whether the loops written so far leave any point out."""
+    slots: list[Slot] = field(default_factory=list)
+    """The slot of each loop written so far that no other encloses."""
+
+    def visit(self, scope: Scope, indices: Sequence[Index], body: Visit) -> None:
+        for access in self.patterns:
+            scope.cursors[access] = self._advanced(scope, access, scope.cursor(access), depth(access, scope.point))
+        may_hold = scope.may_hold(self.region)
+        self.skips_points |= may_hold != TRUE
+        with self.code.when(may_hold):
+            inner = scope.assuming(self.region)
+            if indices:
+                self.hoist(inner)
+                self._loop(inner, indices, body)
+            else:
+                body(inner)
+
+    def _advanced(self, scope: Scope, access: Access, cursor: Cursor, to_depth: int) -> Cursor:
+        point = [scope.at_point(subscript) for subscript in access.subscripts]
+        while cursor.depth < to_depth:
+            cursor = cursor.located(self.code, cursor.level.coordinate(point))
+        return cursor
+
+    def _loop(self, scope: Scope, indices: Sequence[Index], body: Visit) -> None:
+        index = indices[0]
+
+        def enter(inner: Scope, slot: Slot | None = None) -> None:
+            if slot and not scope.point:
+                self.slots.append(slot)
+            self.visit(inner, [other for other in indices if other not in inner.point], body)
+
+        chosen = traversal(index, self.region, scope.point)
+        self.skips_points |= not isinstance(chosen, Sweep)
+        match chosen:
+            case Sweep(otherwise):
+                needs_all = scope.may_hold(self.region, dict.fromkeys(otherwise, FALSE)) if otherwise else TRUE
+                with self.code.when(needs_all):
+                    self._sweep(scope, index, enter)
+                if needs_all != TRUE:
+                    self.skips_points = True
+                    with self.code.otherwise():
+                        self._union(scope, index, otherwise, enter)
+            case Merge(iterators):
+                self._union(scope, index, iterators, enter)
+            case Drive(Equation() as equation):
+                only = open_stream(self.code, scope, equation, index)
+                with self.code.when(only.start < only.stop):
+                    inner = scope.nested()
+                    inner.point[index], inner.settled[equation] = only.start, TRUE
+                    enter(inner, Slot(ZERO, ONE))
+            case Drive(Access() as driver, Access() as rival) if scope.point and len(indices) == 1:
+                # Walking the shorter list bounds the cost where a few rows hold most entries.
+                mine, theirs = scope.cursor(driver).children(), scope.cursor(rival).children()
+                with self.code.when(mine.stop - mine.start <= theirs.stop - theirs.start):
+                    self._drive(scope, indices, driver, enter)
+                with self.code.otherwise():
+                    self._drive(scope, indices, rival, enter)
+            case Drive(Access() as driver):
+                self._drive(scope, indices, driver, enter)
+
+    def _sweep(self, scope: Scope, index: Index, enter: Callable[[Scope, Slot], None]) -> None:
+        with self.code.loop(index.name, index.extent, self.iterations[index], index.name) as coordinate:
+            inner = scope.nested()
+            inner.point[index] = coordinate
+            enter(inner, Slot(coordinate, index.extent))
+
+    def _union(self, scope: Scope, index: Index, iterators: Sequence[Iterator], enter: Callable[..., None]) -> None:
+        streams = [open_stream(self.code, scope, iterator, index) for iterator in iterators]
+        if streams and scope.point:
+            merge(self.code, scope, index, streams, enter)
+        elif streams:
+            spread_union(self.code, scope, index, streams, self.iterations[index], enter)
+
+    def _drive(
+        self, scope: Scope, indices: Sequence[Index], driver: Access, enter: Callable[[Scope, Slot], None]
+    ) -> None:
+        index, cursor = indices[0], scope.cursor(driver)
+        together = indices[: listed_together(driver, indices, scope.point)]
+        if len(together) > 1:
+            self._walk_list(scope, together, driver, enter)
+            return
+
+        def bind(below: Cursor, coordinate: Expr, slot: Slot, in_range: Expr) -> None:
+            with self.code.when(in_range):
+                inner = scope.nested()
+                inner.point[index], inner.cursors[driver] = coordinate, below
+                enter(inner, slot)
+
+        def at_coordinate(below: Cursor, stored: Expr) -> None:
+            slot = Slot(below.position, cursor.total)
+            match cursor.level.axis:
+                case Diagonal(_, base):
+                    coordinate = self.code.let(index.name, stored + scope.at_point(driver.subscripts[base]))
+                    bind(below, coordinate, slot, (coordinate >= 0) & (coordinate < index.extent))
+                case BlockOf(_, size):
+                    self._walk_block(scope, index, driver, below, stored * size, size, bind)
+                case _:
+                    is_made_up = driver.tensor.encoding.pads(cursor.depth)
+                    bind(below, stored, slot, stored < index.extent if is_made_up else TRUE)
+
+        self._walk_level(cursor, index, cursor.level.extent(driver.tensor.shape), at_coordinate)
+
+    def _walk_level(self, cursor: Cursor, index: Index, extent: Expr, body: Callable[[Cursor, Expr], None]) -> None:
+        """One loop over a level's distinct coordinates under `cursor`; a dense level's stop at `extent`."""
+        code, iterations = self.code, self.iterations[index]
+        if isinstance(cursor.level.format, Dense):
+            with code.loop(index.name, extent, iterations, index.name) as place:
+                body(cursor.entered_dense(place), place)
+            return
+        children = cursor.children()
+        with code.loop("p", children, iterations, index.name) as position:
+            coordinate = code.let(index.name, cursor.coordinate_at(position))
+            if not cursor.repeats:
+                with code.when(cursor.is_entry(coordinate)):
+                    body(cursor.entered(position), coordinate)
+                return
+            follows = position > children.start
+            with code.when(~follows | unequal(cursor.coordinate_at(position - 1, follows), coordinate)):
+                run_stop = code.let("stop", Search(cursor.coordinates, position, children.stop, coordinate + 1))
+                body(cursor.entered(position, run_stop), coordinate)
+
+    def _walk_block(
+        self,
+        scope: Scope,
+        index: Index,
+        driver: Access,
+        block: Cursor,
+        start: Expr,
+        size: int,
+        bind: Callable[[Cursor, Expr, Slot, Expr], None],
+    ) -> None:
+        """The coordinates in one block: from their own level if it can be reached, and else all of them."""
+        code, start = self.code, self.code.let("start", start)
+        is_whole = equal(index.extent % size, 0) == TRUE
+        width = Const(size) if is_whole else minimum(index.extent - start, size)
+        slots = driver.tensor.count(block.depth - 1) * size
+
+        def at_place(below: Cursor, place: Expr, in_range: Expr = TRUE) -> None:
+            bind(below, code.let(index.name, start + place), Slot(block.position * size + place, slots), in_range)
+
+        _, *within = walked_depths(driver, index, scope.point)
+        if not within:
+            with code.loop(index.name, width, self.iterations[index], index.name) as place:
+                at_place(block, place)
+            return
+        cursor = self._advanced(scope, driver, block, within[0])
+        is_dense = isinstance(cursor.level.format, Dense)
+        self._walk_level(
+            cursor, index, width, lambda below, at: at_place(below, at, TRUE if is_dense or is_whole else at < width)
+        )
+
+    def _walk_list(
+        self, scope: Scope, indices: Sequence[Index], driver: Access, enter: Callable[[Scope, Slot], None]
+    ) -> None:
+        """One loop over a `coo` list, which has a coordinate for each of `indices` at every position."""
+        cursor, inner = scope.cursor(driver), scope.nested()
+        strictest = max((self.iterations[index] for index in indices), key=list(Iterations).index)
+        with self.code.loop("p", cursor.children(), strictest, indices[0].name) as position:
+            slot = Slot(position, cursor.total)
+            for index in indices:
+                inner.point[index] = self.code.let(index.name, cursor.coordinate_at(position))
+                cursor = cursor.entered(position)
+            inner.cursors[driver] = cursor
+            enter(inner, slot)

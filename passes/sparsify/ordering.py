@@ -1,0 +1,189 @@
+"""Loop ordering: the cheapest order for a statement, with the operands that must be converted to suit it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from sparsec.ir.encodings import Compressed, Dense, Singleton
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.node import find, substitute
+from sparsec.ir.scalar import Cast, Expr
+from sparsec.ir.support import AllOf, Somewhere, Support, counts_zeros, sparse_patterns, support, visited_support
+from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where, free_indices
+from sparsec.ir.types import Kind
+from sparsec.passes.sparsify import costs
+from sparsec.passes.sparsify.costs import CostModel
+from sparsec.passes.sparsify.emitter import only_tests_entries
+from sparsec.passes.sparsify.layouts import is_in_order, result_of, same_layout, storage_order, temporary
+
+_DISOBEYS = 1e12
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`outer` are the loops around each write to the result, and `order` ranks all indices, outermost first.
+
+    If the plan `scatters`, the statement is one reduction and `outer` holds its indices too: an element is written many
+    times. `pattern` is an operand whose positions the result takes over.
+    """
+
+    statement: Assign
+    order: tuple[Index, ...]
+    outer: tuple[Index, ...]
+    pattern: Access | None = None
+    converted: tuple[Access, ...] = ()
+    cost: float = 0
+
+    @property
+    def scatters(self) -> Reduction | None:
+        value = self.statement.value
+        return value if isinstance(value, Reduction) and len(self.outer) > len(self.statement.indices) else None
+
+    @property
+    def region(self) -> Support:
+        """The points that the outer loops visit."""
+        return visited_support(self.scatters) if self.scatters else self.pattern or support(self.statement.value)
+
+    @property
+    def uses(self) -> tuple[Expr, ...]:
+        """What is evaluated at each of them."""
+        return (self.scatters.condition, self.scatters.body) if self.scatters else (self.statement.value,)
+
+    @property
+    def is_sorted(self) -> bool:
+        """Whether the outer loops meet the result's entries in the order of its storage."""
+        return not self.scatters and is_in_order(result_of(self.statement), self.outer)
+
+    def with_conversions(self, name: Callable[[str], str]) -> tuple[tuple[Assign, ...], Plan]:
+        """The copies that put the `converted` operands in the loops' order, and the plan that reads them instead."""
+        copies, replacements = [], {}
+        for access in dict.fromkeys(find(self.statement.value, Access)):
+            if access.pattern in self.converted:
+                indices = sorted(free_indices(access), key=self.order.index)
+                copy = temporary(name(access.tensor.name), access, indices, self.statement, sparse=True)
+                copies.append(Assign(copy.tensor, tuple(indices), access, self.statement.label))
+                replacements[access] = copy
+        return tuple(copies), replace(self, statement=substitute(self.statement, replacements), converted=())
+
+
+@dataclass(frozen=True)
+class Planner:
+    """`wanted` names indices that the user wants outermost, in that order."""
+
+    deterministic: bool
+    wanted: Sequence[str] = ()
+    may_convert: bool = True
+
+    def plan(self, statement: Assign) -> Plan:
+        model = CostModel(statement)
+        wanted = self.wanted_in(statement)
+        orders = dict.fromkeys([_completed(wanted, statement)] if wanted else _likely_orders(statement))
+        plans = [self._converting(plan, model) for order in orders for plan in self._plans(statement, order)]
+        return min(plans, key=lambda plan: plan.cost)
+
+    def wanted_in(self, statement: Assign) -> tuple[Index, ...]:
+        indices = dict.fromkeys(find(statement, Index))
+        return tuple(index for name in self.wanted for index in indices if index.name.partition(".")[0] == name)
+
+    def obeys(self, plan: Plan) -> bool:
+        wanted = self.wanted_in(plan.statement)
+        return wanted == tuple(index for index in plan.order if index in wanted)
+
+    def _plans(self, statement: Assign, order: Sequence[Index]) -> Iterator[Plan]:
+        def plan(outer: Sequence[Index], pattern: Access | None = None) -> Plan:
+            inner = [i for each in find(statement.value, Reduction) for i in sorted(each.indices, key=order.index)]
+            return Plan(statement, tuple(dict.fromkeys([*outer, *inner])), tuple(outer), pattern)
+
+        if pattern := shared_pattern(statement):
+            yield plan(storage_order(pattern), pattern)
+            return
+        free = sorted(statement.indices, key=order.index)
+        yield plan(free)
+        if isinstance(value := statement.value, Reduction) and self._can_scatter(statement, value):
+            outer = sorted((*statement.indices, *value.indices), key=order.index)
+            if outer[: len(free)] != free:
+                yield plan(outer)
+
+    def _can_scatter(self, statement: Assign, reduction: Reduction) -> bool:
+        if statement.target.is_sparse:
+            return reduction.monoid.ignores_zeros
+        rounds = reduction.monoid in (Monoid.SUM, Monoid.PROD) and reduction.type.element.kind >= Kind.REAL
+        return not counts_zeros(reduction) and not (rounds and self.deterministic)
+
+    def _converting(self, plan: Plan, model: CostModel) -> Plan:
+        """Convert every operand that is out of order, then spare those that do not need it."""
+        awkward = [a for a in sparse_patterns(plan.statement) if a != plan.pattern and not _suits(a, plan.order)]
+        best = self._priced(plan, model)
+        if not awkward or not self.may_convert:
+            return best
+        converting = self._priced(replace(plan, converted=tuple(awkward)), model)
+        for spared in awkward if len(awkward) > 1 else ():
+            fewer = replace(plan, converted=tuple(access for access in converting.converted if access != spared))
+            converting = min(self._priced(fewer, model), converting, key=lambda each: each.cost)
+        return min(best, converting, key=lambda each: each.cost)
+
+    def _priced(self, plan: Plan, model: CostModel) -> Plan:
+        _, direct = plan.with_conversions(lambda name: f"{name}.converted")
+        work = model.nest(direct.region, direct.uses, direct.outer, direct.order)
+        cost = work.cost + costs.CONVERT * sum(map(model.entries, plan.converted))
+        if not plan.statement.target.is_sparse:
+            cost += model.points(plan.statement.indices) + (costs.SCATTER * work.points if plan.scatters else 0)
+        elif not plan.pattern:
+            cost += work.cost + (0 if plan.is_sorted else costs.SORT * work.points)  # Counted, then filled.
+        return replace(plan, cost=cost if self.obeys(plan) else cost * _DISOBEYS)
+
+
+def _suits(access: Access, order: Sequence[Index]) -> bool:
+    levels = access.tensor.encoding.levels
+    is_plain = all(isinstance(level.format, Dense | Compressed | Singleton) for level in levels)
+    return not free_indices(access) or (
+        is_plain and is_in_order(access, order) and not access.tensor.encoding.is_padded
+    )
+
+
+def _likely_orders(statement: Assign) -> Iterator[tuple[Index, ...]]:
+    yield _completed(storage_order(result_of(statement)), statement)
+    for access in sparse_patterns(statement):
+        walk = storage_order(access)
+        yield _completed(walk, statement)
+        yield _completed([index for index in statement.indices if index not in walk] + list(walk), statement)
+
+
+def _completed(start: Sequence[Index], statement: Assign) -> tuple[Index, ...]:
+    """`start`, then the indices that sparse operands lead on to from there, then all others."""
+    order = dict.fromkeys(start)
+    walks = [storage_order(access) for access in sparse_patterns(statement)]
+    while walk := next((w for w in walks if w and w[0] in order and not order.keys() >= set(w)), None):
+        order |= dict.fromkeys(walk)
+    rest = *(index for walk in walks for index in walk), *storage_order(result_of(statement)), *find(statement, Index)
+    return tuple(order | dict.fromkeys(rest))
+
+
+def shared_pattern(statement: Assign) -> Access | None:
+    """The operand whose entries are exactly the sparse result's, if there is one in the same layout."""
+    target, value = statement.target, statement.value
+    if not target.is_sparse:
+        return None
+    region = support(value)
+    parts = region.parts if isinstance(region, AllOf) else (region,)
+    stored = [part for part in parts if not isinstance(part, Somewhere)]
+    if (
+        len(stored) != 1
+        or not isinstance(pattern := stored[0], Access)
+        or not same_layout(pattern, result_of(statement))
+    ):
+        return None
+    if not target.stores_values:  # It cannot hold a false entry.
+        return pattern if isinstance(value, Access) else None
+    return pattern if all(map(only_tests_entries, conditions_of(value))) else None
+
+
+def conditions_of(value: Expr) -> list[Expr]:
+    """The conditions without which all of `value` is absent."""
+    match value:
+        case Where(condition, body):
+            return [condition, *conditions_of(body)]
+        case Cast(operand):
+            return conditions_of(operand)
+    return []

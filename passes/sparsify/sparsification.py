@@ -1,0 +1,95 @@
+"""`sparsification`: statements in index notation become kernels that walk their operands' levels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from sparsec.diagnostics import did_you_mean
+from sparsec.ir.loop import For, Iterations, Kernel, Let, Load, Segment
+from sparsec.ir.node import Node, find, map_children, rewrite
+from sparsec.ir.program import Program
+from sparsec.ir.scalar import Cast
+from sparsec.ir.tensor import Assign, Index, Repeat
+from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
+from sparsec.passes.builder import Names
+from sparsec.passes.loop.cleanup import cleaned
+from sparsec.passes.sparsify.ordering import Planner
+from sparsec.passes.sparsify.statements import StatementLowering
+
+
+class Strategy(Enum):
+    NONE = "none"
+    DENSE_OUTER_LOOP = "dense-outer-loop"
+    ANY_STORAGE_OUTER_LOOP = "any-storage-outer-loop"
+    DENSE_ANY_LOOP = "dense-any-loop"
+    ANY_STORAGE_ANY_LOOP = "any-storage-any-loop"
+
+    def allows(self, loop: For, is_outermost: bool) -> bool:
+        is_dense = not isinstance(loop.domain, Segment) and not _reads_coordinates(loop)
+        by_storage = is_dense or self.value.startswith("any-storage")
+        return self is not Strategy.NONE and by_storage and (is_outermost or self.value.endswith("any-loop"))
+
+
+def _reads_coordinates(loop: For) -> bool:
+    """Whether the loop runs over a sparse level's positions, and so starts by loading the coordinate at each."""
+    match loop.body:
+        case (Let(_, Cast(Load(buffer, position))), *_):
+            return position == loop.var and buffer.element.is_unsigned
+    return False
+
+
+@dataclass(frozen=True)
+class Sparsification(SchedulingPass):
+    """Turn each statement into loops over the levels of its operands.
+
+    y[i] = sum(j: A[i, j] * x[j])   ->   for i in 0..M parallel:
+                                           reduce acc: sum:
+                                             for p in segment(A.pos1, i) reduction:
+                                               accumulate acc, A.values[p] * x.values[A.crd1[p]]
+                                           y.values[i] = acc
+
+    Every statement is turned; `on` says which ones the other options are for.
+    """
+
+    name = "sparsification"
+    stage = Stage.SPARSIFY
+
+    parallelization_strategy: Strategy = option(Strategy.ANY_STORAGE_ANY_LOOP, "which loops may run in parallel")
+    order: tuple[str, ...] = option((), "indices, outermost first; by default, the cheapest order")
+
+    def run(self, program: Program, remarks: Remarks) -> Program:
+        statements = find(program, Assign)
+        if not statements and not find(program, Repeat):
+            remarks.declined(None, "no statement in index notation is left")
+            return program
+        self._check_order(statements)
+
+        def planner_for(label: str) -> Planner:
+            return Planner(program.target.deterministic, self.order if self.applies_to(label) else ())
+
+        steps = StatementLowering(Names(program), remarks, planner_for).steps(program.steps)
+        return replace(program, steps=rewrite(steps, self._finished))
+
+    def _check_order(self, statements: list[Assign]) -> None:
+        chosen = tuple(statement for statement in statements if self.applies_to(statement.label))
+        known = list({index.name.partition(".")[0]: None for index in find(chosen, Index)})
+        for place, name in enumerate(self.order):
+            if name not in known:
+                hint = did_you_mean(name, known) or f"the indices are {', '.join(known)}"
+                raise BadOption("order", f"no statement has an index {name}", hint)
+            if name in self.order[:place]:
+                raise BadOption("order", f"index {name} is named twice")
+
+    def _finished(self, node: Node) -> Node:
+        if not isinstance(node, Kernel) or node.grid:
+            return node
+        kernel = replace(node, body=cleaned(node.body))
+        return self._restricted(kernel, is_outermost=True) if self.applies_to(node.label) else kernel
+
+    def _restricted(self, node: Node, is_outermost: bool) -> Node:
+        if isinstance(node, For):
+            if not self.parallelization_strategy.allows(node, is_outermost):
+                node = replace(node, iterations=Iterations.SEQUENTIAL)
+            is_outermost = False
+        return map_children(node, lambda child: self._restricted(child, is_outermost))

@@ -1,0 +1,55 @@
+"""Fixtures that every test may use."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+GOLDEN = Path(__file__).with_name("golden")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite the golden files instead of comparing")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        from tests.support import has_gpu
+
+        if not has_gpu():
+            pytest.skip("no GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep the tests out of the user's cache of compiled kernels."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPARSEC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(params=["cpu", "sim", pytest.param("cuda", marks=pytest.mark.gpu)])
+def target(request):
+    return request.param
+
+
+@pytest.fixture
+def golden(request):
+    """`golden(name, text)` holds the text to a file under tests/golden."""
+
+    def compare(name, text):
+        path = GOLDEN / name
+        if request.config.getoption("--update-golden"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        assert text == path.read_text(encoding="utf-8"), "if the change is meant, run pytest --update-golden"
+
+    return compare
+
+
+@pytest.fixture
+def data_folder():
+    """Public matrices and other readers' test files, which are not part of the project."""
+    if not (folder := os.environ.get("SPARSEC_TEST_DATA")):
+        pytest.skip("SPARSEC_TEST_DATA is not set")
+    return Path(folder)

@@ -1,0 +1,283 @@
+"""Expressions that touch no memory, as LLVM instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from sparsec.codegen.formulas import complex_numbers, elementary, halves
+from sparsec.codegen.formulas.bits import convert, is_nan
+from sparsec.codegen.formulas.complex_numbers import Complex, Part
+from sparsec.codegen.formulas.halves import HALVES
+from sparsec.codegen.llvm import Function, Register, Value, flattened, llvm_type, overload, typed, untyped
+from sparsec.ir.loop import Bitcast, Broadcast, Extract, Horizontal, Offset, Pack
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.node import Node, map_children, unexpected
+from sparsec.ir.scalar import (
+    Binary,
+    BinaryOp,
+    Cast,
+    Const,
+    Expr,
+    Select,
+    Unary,
+    UnaryOp,
+    constant,
+    maximum,
+    select,
+    unequal,
+)
+from sparsec.ir.types import DType, Kind, Type, with_lanes
+
+_ON_REALS = {
+    BinaryOp.ADD: "fadd contract",
+    BinaryOp.SUB: "fsub contract",
+    BinaryOp.MUL: "fmul contract",
+    BinaryOp.DIV: "fdiv",
+    BinaryOp.EQ: "fcmp oeq",
+    BinaryOp.NE: "fcmp une",
+    BinaryOp.LT: "fcmp olt",
+    BinaryOp.LE: "fcmp ole",
+    BinaryOp.GT: "fcmp ogt",
+    BinaryOp.GE: "fcmp oge",
+}
+_ON_INTEGERS = {
+    BinaryOp.ADD: "add",
+    BinaryOp.SUB: "sub",
+    BinaryOp.MUL: "mul",
+    BinaryOp.FLOORDIV: "udiv",
+    BinaryOp.MOD: "urem",
+    BinaryOp.AND: "and",
+    BinaryOp.OR: "or",
+    BinaryOp.XOR: "xor",
+    BinaryOp.SHL: "shl",
+    BinaryOp.EQ: "icmp eq",
+    BinaryOp.NE: "icmp ne",
+}
+_ELEMENTARY = {UnaryOp.EXP: elementary.exp, UnaryOp.LOG: elementary.log, UnaryOp.TANH: elementary.tanh}
+
+
+def sign_of(of: Type) -> str:
+    """The letter that LLVM's and PTX's instructions on these integers carry."""
+    return "u" if of.element.is_unsigned or of.element is DType.BOOL else "s"
+
+
+def lane_of(value: Expr, lane: int) -> Expr:
+    """A scalar stands for all lanes."""
+    return Extract(value, lane) if value.type.lanes > 1 else value
+
+
+def packed(lanes: Sequence[Expr]) -> Expr:
+    return Pack(tuple(lanes)) if len(lanes) > 1 else lanes[0]
+
+
+class ArithmeticWriter:
+    """`native_halves` are the 16-bit reals that the target converts by itself, from and to `f32`."""
+
+    def __init__(self, native_halves: Iterable[DType]) -> None:
+        self.function = Function()
+        self._native_halves = tuple(native_halves)
+
+    def value(self, expr: Expr) -> Value:
+        match expr:
+            case Register() | Const():
+                return expr
+            case Binary(op, left, right):
+                return self.binary(op, self.value(left), self.value(right))
+            case Unary(op, operand):
+                return self._unary(op, self.value(operand))
+            case Cast(operand, to):
+                return self._cast(self.value(operand), to)
+            case Select(condition, if_true, if_false):
+                return self._select(self.value(condition), self.value(if_true), self.value(if_false))
+            case Offset():
+                return self.value(expr.flattened())
+            case Bitcast(operand, to):
+                return self.function.compute(to, f"bitcast {typed(self.value(operand))} to {llvm_type(to)}")
+        return self._rearranged(expr)
+
+    def expand(self, formula: Expr) -> Value:
+        """Like `value`, but a node that is mentioned many times is computed once."""
+        known: dict[int, Value] = {}
+
+        def visit(node: Node) -> Value:
+            assert isinstance(node, Expr)
+            if id(node) not in known:
+                known[id(node)] = self.value(map_children(node, visit))
+            return known[id(node)]
+
+        return visit(formula)
+
+    def binary(self, op: BinaryOp, left: Value, right: Value) -> Value:
+        node, element = Binary(op, left, right), left.type.element
+        if element in HALVES:
+            wide = Binary(op, convert(left, DType.F32), convert(right, DType.F32))
+            return self.value(convert(wide, node.type.element))
+        if element.kind <= Kind.INTEGER:
+            return self._on_integers(op, left, right)
+        if element.kind is Kind.COMPLEX and op not in (BinaryOp.ADD, BinaryOp.SUB):
+            return self.expand(complex_numbers.binary(op, left, right))
+        if op in (BinaryOp.MIN, BinaryOp.MAX):
+            # The inner choice is one instruction on x86, and already passes on a NaN on the right.
+            chosen = Select(left < right if op is BinaryOp.MIN else left > right, left, right)
+            return self.value(Select(is_nan(left), left, chosen))
+        return self.function.compute(node.type, f"{_ON_REALS[op]} {typed(left)}, {untyped(right)}")
+
+    def intrinsic(self, name: str, *operands: Value, flag: str | None = None) -> Register:
+        """One that is overloaded on its result, which has the type of its operands."""
+        of = operands[0].type
+        return self.function.call(of, f"{name}.{overload(of)}", *map(typed, operands), *([flag] if flag else []))
+
+    def _on_integers(self, op: BinaryOp, left: Value, right: Value) -> Value:
+        sign = sign_of(left.type)
+        if op in (BinaryOp.MIN, BinaryOp.MAX):
+            return self.intrinsic(sign + op.value, left, right)
+        if op in (BinaryOp.FLOORDIV, BinaryOp.MOD):
+            # An empty dimension may be a divisor whose quotient nothing uses. That must not trap.
+            right = self.intrinsic("umax", right, constant(1, right.type))
+        if op is BinaryOp.SHR:
+            instruction = "lshr" if sign == "u" else "ashr"
+        elif op is BinaryOp.ADD and left.type.element is DType.BOOL:
+            instruction = "or"
+        else:
+            instruction = _ON_INTEGERS.get(op) or f"icmp {sign}{op.name.lower()}"
+        return self.function.compute(Binary(op, left, right).type, f"{instruction} {typed(left)}, {untyped(right)}")
+
+    def _unary(self, op: UnaryOp, x: Value) -> Value:
+        element = x.type.element
+        if element.kind is Kind.COMPLEX:
+            return self.expand(complex_numbers.unary(op, x))
+        if element in HALVES:
+            return self.value(convert(Unary(op, convert(x, DType.F32)), element))
+        if op is UnaryOp.CONJ:
+            return x
+        if op in _ELEMENTARY:
+            return self.expand(_ELEMENTARY[op](x))
+        if op is UnaryOp.RELU:
+            return self.value(maximum(0, x))
+        if element.kind is not Kind.REAL:
+            return self._unary_on_integers(op, x)
+        if op is UnaryOp.NEG:
+            return self.function.compute(x.type, f"fneg {typed(x)}")
+        return self.intrinsic({UnaryOp.ABS: "fabs", UnaryOp.SQRT: "sqrt"}[op], x)
+
+    def _unary_on_integers(self, op: UnaryOp, x: Value) -> Value:
+        match op:
+            case UnaryOp.NEG:
+                return self.value(0 - x)
+            case UnaryOp.NOT:
+                return self.value(x ^ -1)
+            case UnaryOp.ABS:
+                return x if sign_of(x.type) == "u" else self.value(select(x < 0, 0 - x, x))
+            case UnaryOp.POPCOUNT:
+                return self.intrinsic("ctpop", x)
+            case UnaryOp.LEADING_ZEROS | UnaryOp.TRAILING_ZEROS:
+                return self.intrinsic("ctlz" if op is UnaryOp.LEADING_ZEROS else "cttz", x, flag="i1 false")
+        unexpected(op)
+
+    def _cast(self, x: Value, to: Type) -> Value:
+        source, target = x.type.element, to.element
+        if source is target:
+            return x
+        if Kind.COMPLEX in (source.kind, target.kind):
+            return self.expand(complex_numbers.converted(x, target))
+        if target is DType.BOOL:
+            return self.value(unequal(x, 0))
+        if source in HALVES:
+            return self._cast(self._widened(x), to)
+        if target in HALVES:
+            fits_f32 = source is DType.F32 or source.bits <= 16
+            single = convert(x, DType.F32) if fits_f32 else halves.rounded_to_odd(convert(x, DType.F64))
+            return self._narrowed(self.expand(single), to)
+        if source.kind is Kind.REAL and target.kind is Kind.INTEGER:
+            return self.function.call(to, f"fpto{sign_of(to)}i.sat.{overload(to)}.{overload(x.type)}", typed(x))
+        return self.function.compute(to, f"{_conversion(source, target)} {typed(x)} to {llvm_type(to)}")
+
+    def _widened(self, half: Value) -> Value:
+        if half.type.element is DType.BF16 or DType.F16 not in self._native_halves:
+            return self.expand(halves.widened(half))
+        native, to = _native_type(half.type), with_lanes(DType.F32, half.type.lanes)
+        number = self.function.define(f"bitcast {typed(half)} to {native}")
+        return self.function.compute(to, f"fpext {native} {number} to {llvm_type(to)}")
+
+    def _narrowed(self, x: Value, to: Type) -> Value:
+        if to.element not in self._native_halves:
+            return self.expand(halves.narrowed(x, to.element))
+        number = self.function.define(f"fptrunc {typed(x)} to {_native_type(to)}")
+        return self.function.compute(to, f"bitcast {_native_type(to)} {number} to {llvm_type(to)}")
+
+    def _select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        of, lanes = if_true.type, condition.type.lanes
+        if lanes > 1 and of.element.kind is Kind.COMPLEX:
+            doubled = [place // 2 for place in range(2 * lanes)]
+            condition = self._shuffled(with_lanes(DType.BOOL, 2 * lanes), condition, condition, doubled)
+        return self.function.compute(of, f"select {typed(condition)}, {typed(if_true)}, {typed(if_false)}")
+
+    def _rearranged(self, expr: Expr) -> Value:
+        """The nodes that move lanes and parts about."""
+        match expr:
+            case Extract(vector, lane):
+                return self.lanes(self.value(vector), lane, 1)
+            case Pack(elements):
+                return self.joined([self.value(element) for element in elements])
+            case Broadcast(scalar, lanes):
+                return self.joined([self.value(scalar)] * lanes)
+            case Horizontal(monoid, vector):
+                return self._horizontal(monoid, self.value(vector))
+            case Part(of, imaginary):
+                z = self.value(of)
+                return self._shuffled(expr.type, z, z, range(imaginary, 2 * z.type.lanes, 2))
+            case Complex(real, imaginary):
+                x, y, lanes = self.value(real), self.value(imaginary), real.type.lanes
+                if lanes == 1:
+                    return replace(self.joined([x, y]), type=expr.type)
+                return self._shuffled(expr.type, x, y, [n // 2 + n % 2 * lanes for n in range(2 * lanes)])
+        unexpected(expr)
+
+    def lanes(self, vector: Value, first: int, count: int) -> Value:
+        if count == vector.type.lanes:
+            return vector
+        parts = flattened(vector.type.element).lanes
+        places = range(first * parts, (first + count) * parts)
+        return self._shuffled(with_lanes(vector.type.element, count), vector, vector, places)
+
+    def joined(self, pieces: Sequence[Value]) -> Value:
+        """The lanes of all the pieces, in order."""
+        if len(pieces) == 1:
+            return pieces[0]
+        of = with_lanes(pieces[0].type.element, sum(piece.type.lanes for piece in pieces))
+        flat = [Register(untyped(piece), flattened(piece.type)) for piece in pieces]
+        scalars = [self.lanes(piece, lane, 1) for piece in flat for lane in range(piece.type.lanes)]
+        vector = Register("poison", of)
+        for place, scalar in enumerate(scalars):
+            vector = self.function.compute(of, f"insertelement {typed(vector)}, {typed(scalar)}, i32 {place}")
+        return vector
+
+    def _shuffled(self, of: Type, first: Value, second: Value, places: Sequence[int]) -> Register:
+        if len(places) == 1:
+            return self.function.compute(of, f"extractelement {typed(first)}, i32 {places[0]}")
+        mask = f"<{len(places)} x i32> <{', '.join(f'i32 {place}' for place in places)}>"
+        return self.function.compute(of, f"shufflevector {typed(first)}, {typed(second)}, {mask}")
+
+    def _horizontal(self, monoid: Monoid, vector: Value) -> Value:
+        """Fold the upper half onto the lower until one lane is left."""
+        half, odd = divmod(vector.type.lanes, 2)
+        if not half:
+            return vector
+        folded = self.binary(monoid.op, self.lanes(vector, 0, half), self.lanes(vector, half, half))
+        total = self._horizontal(monoid, folded)
+        return self.binary(monoid.op, total, self.lanes(vector, 2 * half, 1)) if odd else total
+
+
+def _conversion(source: DType, target: DType) -> str:
+    if source.kind is Kind.REAL:
+        return "fpext" if target.bits > source.bits else "fptrunc"
+    if target.kind is Kind.REAL:
+        return f"{sign_of(source)}itofp"
+    if source is DType.BOOL or target.bits > source.bits:
+        return "zext" if sign_of(source) == "u" else "sext"
+    return "trunc" if target.bits < source.bits else "bitcast"
+
+
+def _native_type(of: Type) -> str:
+    return llvm_type(of).replace("i16", "half" if of.element is DType.F16 else "bfloat")

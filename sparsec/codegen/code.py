@@ -1,0 +1,64 @@
+"""A program's kernels as one LLVM module, and the steps that launch them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from sparsec.codegen.host import HostWriter
+from sparsec.codegen.kernel import KernelWriter
+from sparsec.codegen.nvptx import NvptxWriter, gpu_machine
+from sparsec.codegen.toolchain import Machine, host_machine
+from sparsec.ir.loop import Kernel
+from sparsec.ir.node import Node, map_children
+from sparsec.ir.program import Program
+from sparsec.ir.steps import Step, Steps
+
+
+@dataclass(frozen=True)
+class Code:
+    """`steps` has a `Launch` in place of each `Kernel`. LLVM runs only when one of its products is asked for."""
+
+    steps: Steps
+    machine: Machine
+    unoptimized: str
+
+    @cached_property
+    def llvm(self) -> str:
+        return self.machine.optimize(self.unoptimized)
+
+    @cached_property
+    def assembly(self) -> str:
+        """PTX, or the host's assembly."""
+        return self.machine.assembly(self.llvm)
+
+    @cached_property
+    def object_code(self) -> bytes:
+        """For the host only."""
+        return self.machine.object_code(self.llvm)
+
+
+def generate(program: Program) -> Code:
+    target = program.target
+    writers: list[KernelWriter] = []
+
+    def launched(node: Node) -> Node:
+        if not isinstance(node, Kernel):
+            return map_children(node, launched) if isinstance(node, Step) else node
+        symbol = _symbol(program.name, node.name, len(writers))
+        writers.append(NvptxWriter(node, symbol, target) if target.is_gpu else HostWriter(node, symbol))
+        return writers[-1].write()
+
+    steps = map_children(program.steps, launched)
+    declarations = sorted({line for writer in writers for line in writer.function.declarations})
+    text = "\n".join([*declarations, *(writer.definition() for writer in writers)])
+    assembly = "\n".join(template for writer in writers for template in writer.function.templates)
+    return Code(steps, gpu_machine(target, assembly) if target.is_gpu else host_machine(), text)
+
+
+def _symbol(program: str, kernel: str, ordinal: int) -> str:
+    """The ending makes it unique, and keeps it apart from PTX's keywords and the C library's functions."""
+    words = re.findall("[A-Za-z0-9]+", f"{program} {kernel}")
+    stem = "_".join(dict.fromkeys(words))[:100]
+    return f"{stem if stem[:1].isalpha() else 'kernel' + stem}_k{ordinal}"

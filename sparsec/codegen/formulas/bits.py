@@ -1,0 +1,71 @@
+"""The bits of `f32` and `f64` numbers, and small helpers that all formulas share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from sparsec.ir.loop import Bitcast
+from sparsec.ir.scalar import Expr, Unary, UnaryOp, cast, constant, equal, unequal
+from sparsec.ir.types import DType, with_lanes
+
+
+def convert(value: Expr, element: DType) -> Expr:
+    return cast(value, with_lanes(element, value.type.lanes))
+
+
+def reinterpret(value: Expr, element: DType) -> Expr:
+    return Bitcast(value, with_lanes(element, value.type.lanes))
+
+
+def bits_of(x: Expr) -> Expr:
+    """As a signed integer."""
+    return reinterpret(x, DType(f"i{x.type.element.bits}"))
+
+
+def from_bits(bits: Expr) -> Expr:
+    return reinterpret(bits, DType(f"f{bits.type.element.bits}"))
+
+
+def fraction_bits(x: Expr) -> int:
+    return 52 if x.type.element.bits == 64 else 23
+
+
+def exponent_bias(x: Expr) -> int:
+    return 1023 if x.type.element.bits == 64 else 127
+
+
+def power_of_two(exponent: Expr) -> Expr:
+    """For an integer, as wide as the result, in the range of normal numbers."""
+    return from_bits((exponent + exponent_bias(exponent)) << fraction_bits(exponent))
+
+
+def nearest_integer(x: Expr) -> tuple[Expr, Expr]:
+    """As a real and as an integer. Adding a large number drops the fraction and leaves the rest in the low bits."""
+    large = constant(1.5 * 2 ** fraction_bits(x), x.type)
+    shifted = x + large
+    return shifted - large, bits_of(shifted) - bits_of(large)
+
+
+def absolute(x: Expr) -> Expr:
+    return Unary(UnaryOp.ABS, x)
+
+
+def copy_sign(magnitude: Expr, sign: Expr) -> Expr:
+    return from_bits(bits_of(absolute(magnitude)) | (bits_of(sign) & (1 << sign.type.element.bits - 1)))
+
+
+def is_nan(x: Expr) -> Expr:
+    return unequal(x, x)
+
+
+def is_infinite(x: Expr) -> Expr:
+    return equal(absolute(x), math.inf)
+
+
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """The constant term comes first."""
+    total: Expr = constant(coefficients[-1], x.type)
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total

@@ -1,0 +1,98 @@
+"""Kernels for the host.
+
+A kernel is `void kernel(int64_t *arguments, int64_t first, int64_t stop, int64_t blocks)`. It runs the blocks from
+`first` up to `stop`, of a launch of `blocks`. Each argument is an integer or the address of a buffer.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sparsec.codegen.kernel import KernelWriter
+from sparsec.codegen.llvm import Function, Register, Value, overload, typed
+from sparsec.codegen.memory import Place
+from sparsec.codegen.toolchain import host_machine, host_vector_bytes
+from sparsec.ir.loop import Barrier, Broadcast, GridAxis, GridValue, Kernel, Stmt
+from sparsec.ir.scalar import ZERO, Expr, Var, constant
+from sparsec.ir.steps import Launch
+from sparsec.ir.types import DType, Kind
+
+_STACK_BYTES = 4 << 20
+"""Half of what a thread usually has."""
+
+
+class HostWriter(KernelWriter):
+    def __init__(self, kernel: Kernel, symbol: str) -> None:
+        host = host_machine()
+        converts_f16 = host.has("f16c") or host.triple.startswith(("aarch64", "arm64"))
+        super().__init__(kernel, symbol, [DType.F16] if converts_f16 else [])
+
+    def write(self) -> Launch:
+        assert self.grid.threads == 1, "a block on the host has one thread"
+        launch = super().write()
+        self.require_room(self.stack_bytes, _STACK_BYTES, "bytes of stack")
+        return launch
+
+    def definition(self) -> str:
+        """One block is a function of its own, because only parameters can say that buffers do not overlap."""
+        signature = ", ".join([*self.signature, "i64 %block", "i64 %blocks"])
+        attributes = f'nounwind "min-legal-vector-width"="{8 * host_vector_bytes()}"'
+        block = f"define internal void @{self.symbol}.block({signature}) alwaysinline {attributes}"
+        entry = f"define void @{self.symbol}(ptr %arguments, i64 %first, i64 %stop, i64 %blocks) {attributes}"
+        return f"{block} {self.function.body()}\n{entry} {self._entry()}"
+
+    def _entry(self) -> str:
+        entry, arguments = Function(), []
+        for number, parameter in enumerate(self.parameters):
+            of = "i64" if isinstance(parameter, Var) else "ptr"
+            slot = entry.define(f"getelementptr i64, ptr %arguments, i64 {number}")
+            arguments.append(f"{of} {entry.define(f'load {of}, ptr {slot}')}")
+        counter = entry.alloca("next", "i64")
+        entry.do(f"store i64 %first, {counter}")
+
+        def any_left() -> Value:
+            entry.do(f"%block = load i64, {counter}")
+            return entry.compute(DType.BOOL, "icmp slt i64 %block, %stop")
+
+        with entry.loop(any_left):
+            entry.do(f"call void @{self.symbol}.block({', '.join([*arguments, 'i64 %block', 'i64 %blocks'])})")
+            entry.do(f"store i64 {entry.define('add nsw i64 %block, 1')}, {counter}")
+        return entry.body()
+
+    def value(self, expr: Expr) -> Value:
+        if isinstance(expr, GridValue):
+            return ZERO if expr.axis is GridAxis.THREAD else Register(f"%{expr.axis.value}")
+        return super().value(expr)
+
+    def statement(self, statement: Stmt) -> None:
+        if not isinstance(statement, Barrier):  # One thread has no other to wait for.
+            super().statement(statement)
+
+    def lanes_at_once(self, place: Place) -> int:
+        return place.lanes if place.is_whole or place.buffer.element.kind is not Kind.COMPLEX else 1
+
+    def alignment(self, place: Place) -> int:
+        """No more than any NumPy array has: vector moves are as fast without a promise."""
+        return place.buffer.element.real.bytes
+
+    def load_at_once(self, place: Place) -> Value:
+        if place.is_whole:
+            return super().load_at_once(place)
+        intrinsic, operands = self._masked(place, "load", "gather")
+        return self.function.call(place.type, intrinsic, operands, typed(constant(0, place.type)))
+
+    def store_at_once(self, place: Place, value: Value) -> None:
+        if place.is_whole:
+            super().store_at_once(place, value)
+        else:
+            intrinsic, operands = self._masked(place, "store", "scatter")
+            self.function.do(f"call void @llvm.{intrinsic}({typed(value)}, {operands})")
+
+    def _masked(self, place: Place, consecutive: str, scattered: str) -> tuple[str, str]:
+        """The intrinsic for an access with a mask or an index for each lane, and its address and mask."""
+        if place.mask.type.lanes == 1:
+            place = replace(place, mask=self.value(Broadcast(place.mask, place.lanes)))
+        name, pointers = (consecutive, "p0") if place.index.type.lanes == 1 else (scattered, f"v{place.lanes}p0")
+        pointer_type, _, pointer = self.pointer(place).rpartition(" ")
+        operands = f"{pointer_type} align {self.alignment(place)} {pointer}, {typed(place.mask)}"
+        return f"masked.{name}.{overload(place.type)}.{pointers}", operands

@@ -1,0 +1,207 @@
+"""A kernel's parameters and statements, as far as they are the same on every target."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+
+from sparsec.codegen.atomics import AtomicWriter
+from sparsec.codegen.llvm import Register, Value, typed, untyped
+from sparsec.codegen.memory import Place
+from sparsec.diagnostics import Error
+from sparsec.ir.loop import (
+    Accumulate,
+    Body,
+    CompareAndSwap,
+    Declare,
+    For,
+    Grid,
+    If,
+    Kernel,
+    Let,
+    Reduce,
+    Scratch,
+    Set,
+    Stmt,
+    Store,
+    Update,
+    While,
+)
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.node import Node, Tree, children, find, unexpected
+from sparsec.ir.scalar import ONE, Const, Var, cast, ceil_div, maximum
+from sparsec.ir.steps import Launch, TensorMap
+from sparsec.ir.storage import Buffer, Space
+from sparsec.ir.types import INDEX, DType
+from sparsec.ir.variables import defined_in, written_buffers
+
+Parameter = Buffer | Var | TensorMap
+
+
+def parameters_of(body: Body) -> tuple[Parameter, ...]:
+    """Tensor maps, which have the strictest alignment, then buffers, then integers; each kind in order of first use."""
+    mentioned = dict.fromkeys(_mentions(body))
+    local = set(defined_in(body))
+    return (
+        *(node for node in mentioned if isinstance(node, TensorMap)),
+        *(node for node in mentioned if isinstance(node, Buffer) and node.space is Space.GLOBAL),
+        *(node for node in mentioned if isinstance(node, Var) and node not in local),
+    )
+
+
+def _mentions(tree: Tree) -> Iterator[Node]:
+    pending = children(tree)[::-1]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Parameter):  # What a tensor map mentions is the executor's business.
+            yield node
+        else:
+            pending += children(node)[::-1]
+
+
+def _scratches(body: Body) -> list[Scratch]:
+    """One for each buffer, with the strictest alignment first, which needs the least padding."""
+    by_length = sorted(find(body, Scratch), key=lambda scratch: scratch.length)
+    longest = {scratch.buffer: scratch for scratch in by_length}
+    return sorted(longest.values(), key=lambda scratch: -scratch.alignment)
+
+
+class KernelWriter(AtomicWriter):
+    global_pointer = "ptr"
+
+    def __init__(self, kernel: Kernel, symbol: str, native_halves: Iterable[DType]) -> None:
+        super().__init__(native_halves)
+        self.kernel, self.symbol = kernel, symbol
+        self.grid = kernel.grid or Grid(ONE)
+        self.parameters = parameters_of(kernel.body)
+        self.read_only = {p for p in self.parameters if isinstance(p, Buffer)} - set(written_buffers(kernel.body))
+        self.signature: list[str] = []
+        self.shared_bytes = 0
+        self.stack_bytes = 0
+
+    @abstractmethod
+    def definition(self) -> str:
+        """The kernel as LLVM IR, once it is written."""
+
+    def write(self) -> Launch:
+        self.signature = [self.receive(parameter) for parameter in self.parameters]
+        for scratch in _scratches(self.kernel.body):
+            self.scratch(scratch)
+        self.statements(self.kernel.body)
+        return Launch(self.symbol, self.grid.blocks, self.grid.threads, self.shared_bytes, self.parameters)
+
+    def receive(self, parameter: Parameter) -> str:
+        """Bring a parameter into scope, and return its part of the signature."""
+        name = self.function.fresh(parameter.name)
+        if isinstance(parameter, Var):
+            self.variables[parameter.name] = self.value(cast(Register(name, INDEX), parameter.type))
+            return f"i64 {name}"
+        self.pointers[parameter.name] = f"{self.global_pointer} {name}"
+        # Other threads change the written buffers too, which `noalias` would deny.
+        return f"{self.global_pointer} {'noalias readonly ' if parameter in self.read_only else ''}{name}"
+
+    def require_room(self, needed: int, limit: int, what: str) -> None:
+        if needed > limit:
+            raise Error(
+                f"the kernel for {self.kernel.label} needs {needed} {what}, and the limit is {limit}; "
+                "choose smaller tiles, fewer stages or fewer threads"
+            )
+
+    def statements(self, body: Body) -> None:
+        for statement in body:
+            self.statement(statement)
+
+    def statement(self, statement: Stmt) -> None:
+        match statement:
+            case Let(var, value):
+                self.variables[var.name] = self.value(value)
+            case Declare(var, value):
+                self.variables[var.name] = self.declare(var.name, value)
+            case Set(var, value):
+                self.assign(var, value)
+            case Reduce(accumulators, body):
+                self.statements(tuple(Declare(each.var, each.monoid.identity(each.var.type)) for each in accumulators))
+                self.statements(body)
+            case Accumulate(accumulator, value):
+                self.assign(accumulator.var, accumulator.monoid.combine(accumulator.var, value))
+            case For():
+                self._for(statement)
+            case While(condition, body):
+                with self.function.loop(lambda: self.value(condition)):
+                    self.statements(body)
+            case If():
+                self._if(statement)
+            case Scratch():
+                pass  # It has its memory from the start, and only once however often its loop is unrolled.
+            case Store(buffer, index, value, mask, aligned, streaming):
+                place = Place(buffer, self.index(index), value.type.lanes, self.value(mask), aligned, streaming)
+                self.store(place, self.value(value))
+            case Update():
+                self._update(statement)
+            case CompareAndSwap(previous, buffer, index, expected, value):
+                pointer = self.pointer(Place(buffer, self.index(index)))
+                self.variables[previous.name] = self.compare_and_swap(pointer, self.value(expected), self.value(value))
+            case _:
+                unexpected(statement)
+
+    def scratch(self, scratch: Scratch) -> None:
+        size = scratch.length * scratch.buffer.element.bytes
+        allocated = f"[{size} x i8], align {max(scratch.alignment, 16)}"
+        self.pointers[scratch.buffer.name] = self.function.alloca(scratch.buffer.name, allocated)
+        self.stack_bytes += size
+
+    def _for(self, loop: For) -> None:
+        """Unrolls here, because LLVM declines for a body with a shuffle or a barrier, and says so on stderr."""
+        of, domain = loop.var.type, loop.domain
+        start, stop, step = (self.value(cast(bound, of)) for bound in (domain.start, domain.stop, domain.step))
+        counter = self.declare(loop.var.name, start)
+
+        def iterate(times: int) -> None:
+            for _ in range(times):
+                current = self.variables[loop.var.name] = self.value(counter)
+                self.statements(loop.body)
+                # Knowing that the counter never wraps, LLVM can count the trips.
+                self.assign(counter, self.function.compute(of, f"add nsw {typed(current)}, {untyped(step)}"))
+
+        trips = ceil_div(maximum(stop - start, 0), step)
+        if isinstance(trips, Const) and trips.value.real <= loop.unroll:
+            iterate(int(trips.value.real))
+            return
+        if loop.unroll > 1:
+            last_start = self.value(stop - step * (loop.unroll - 1))
+            with self.function.loop(lambda: self.value(counter < last_start), may_unroll=False):
+                iterate(loop.unroll)
+        with self.function.loop(lambda: self.value(counter < stop), may_unroll=not loop.unroll):
+            iterate(1)
+
+    def _if(self, branch: If) -> None:
+        then, otherwise, after = map(self.function.fresh, ("then", "else", "after"))
+        self.function.branch(self.value(branch.condition), then, otherwise)
+        for label, body in ((then, branch.if_true), (otherwise, branch.if_false)):
+            self.function.start(label)
+            self.statements(body)
+            self.function.do(f"br label {after}")
+        self.function.start(after)
+
+    def _update(self, update: Update) -> None:
+        value = self.value(update.value)
+        place = Place(update.buffer, self.index(update.index), value.type.lanes, aligned=update.aligned)
+        is_atomic = update.atomic and self.is_contended(update.buffer)
+        if is_atomic and update.previous is None:
+            self.update_atomically(place, update.monoid, value)
+            return
+        old = (self.exchange_atomically if is_atomic else self._exchange)(place, update.monoid, value)
+        if update.previous is not None:
+            self.variables[update.previous.name] = old
+
+    def is_contended(self, buffer: Buffer) -> bool:
+        """Whether another thread can reach the buffer."""
+        return buffer.space is Space.GLOBAL or (buffer.space is Space.WORKGROUP and self.grid.threads > 1)
+
+    def _exchange(self, place: Place, monoid: Monoid, value: Value) -> Value:
+        if not place.is_whole:  # Two lanes may name one element.
+            pieces = enumerate(self.pieces(place, 1))
+            return self.joined([self._exchange(piece, monoid, self.lanes(value, lane, 1)) for lane, piece in pieces])
+        old = self.load(place)
+        self.store(place, self.binary(monoid.op, old, value))
+        return old

@@ -1,0 +1,74 @@
+"""LLVM itself: the optimiser, the back ends, and what they know of this machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+GPU_TRIPLE = "nvptx64-nvidia-cuda"
+
+
+@cache
+def _binding() -> Any:
+    from llvmlite import binding
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    binding.set_option("sparsec", "-nvptx-short-ptr")  # 32-bit addresses in shared memory save registers.
+    return binding
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What LLVM compiles for. Modules come and go as text, so no LLVM object outlives a call or is shared."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    def optimize(self, text: str) -> str:
+        llvm, machine = _binding(), self._target_machine()
+        module = _parse(f'target datalayout = "{machine.target_data}"\ntarget triple = "{self.triple}"\n{text}')
+        module.verify()
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = self.triple != GPU_TRIPLE
+        builder = llvm.create_pass_builder(machine, options)
+        builder.getModulePassManager().run(module, builder)
+        return str(module)
+
+    def assembly(self, text: str) -> str:
+        return str(self._target_machine().emit_assembly(_parse(text)))
+
+    def object_code(self, text: str) -> bytes:
+        return bytes(self._target_machine().emit_object(_parse(text)))
+
+    def _target_machine(self) -> Any:
+        target = _binding().Target.from_triple(self.triple)
+        return target.create_target_machine(self.cpu, self.features, reloc="pic", codemodel="small")
+
+
+def _parse(text: str) -> Any:
+    llvm = _binding()
+    return llvm.parse_assembly(text, llvm.create_context())
+
+
+@cache
+def host_machine() -> Machine:
+    llvm = _binding()
+    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+def host_vector_bytes() -> int:
+    """The width of the host's vector registers."""
+    host = host_machine()
+    return 64 if host.has("avx512f") else 32 if host.has("avx") else 16
+
+
+def host_identity() -> str:
+    """Differs between any two set-ups that cannot share host code."""
+    host = host_machine()
+    return f"LLVM {'.'.join(map(str, _binding().llvm_version_info))} {host.triple} {host.cpu} {host.features}"

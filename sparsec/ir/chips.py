@@ -1,0 +1,49 @@
+"""The GPUs that code can be generated for, and their limits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sparsec.diagnostics import Error
+
+WARP = 32
+MAX_BLOCK_THREADS = 1024
+_KIB = 1024
+
+
+@dataclass(frozen=True)
+class Chip:
+    name: str
+    ptx_version: int
+    """The lowest version of PTX that generated code needs on this chip: 78 for 7.8."""
+    shared_bytes: int
+    """The most shared memory that one block can have."""
+    resident_threads: int
+    """The most threads that one multiprocessor holds at once."""
+
+
+CHIPS = {
+    chip.name: chip
+    for chip in (
+        Chip("sm_70", 63, 96 * _KIB, 2048),
+        Chip("sm_72", 63, 96 * _KIB, 2048),
+        Chip("sm_75", 63, 64 * _KIB, 1024),
+        Chip("sm_80", 70, 163 * _KIB, 2048),
+        Chip("sm_86", 71, 99 * _KIB, 1536),
+        Chip("sm_87", 74, 163 * _KIB, 1536),
+        Chip("sm_89", 78, 99 * _KIB, 1536),
+        Chip("sm_90", 78, 227 * _KIB, 2048),
+        Chip("sm_90a", 80, 227 * _KIB, 2048),
+        Chip("sm_100", 86, 227 * _KIB, 2048),
+        Chip("sm_103", 88, 227 * _KIB, 2048),
+        Chip("sm_110", 90, 227 * _KIB, 1536),
+        Chip("sm_120", 87, 99 * _KIB, 1536),
+        Chip("sm_121", 88, 99 * _KIB, 1536),
+    )
+}
+
+
+def chip_named(name: str) -> Chip:
+    if name not in CHIPS:
+        raise Error(f"unknown GPU chip {name!r}; the known ones are {', '.join(CHIPS)}")
+    return CHIPS[name]

@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from sparsec.ir.node import Node, Tree, rewrite
-from sparsec.ir.primitives import Scan, Sort
+from sparsec.ir.primitives import Scan, Sort, Workspace
 from sparsec.ir.program import Program
 from sparsec.passes.base import Pass, Remarks, Stage
 from sparsec.passes.builder import Names
+from sparsec.passes.primitives.cpu_rows import build_rows_on_cpu
+from sparsec.passes.primitives.gpu_rows import build_rows_on_gpu
 from sparsec.passes.primitives.scan import lower_scan
 from sparsec.passes.primitives.sort import lower_sort
 from sparsec.passes.step_builder import StepBuilder
@@ -29,7 +31,7 @@ class LowerPrimitives(Pass):
         names = Names(program)
 
         def lower(node: Node) -> Tree:
-            if not isinstance(node, Scan | Sort):
+            if not isinstance(node, Scan | Sort | Workspace):
                 return node
             out = StepBuilder(names, node.label)
             match node:
@@ -38,6 +40,12 @@ class LowerPrimitives(Pass):
                 case Sort():
                     lower_sort(out, node, program.target)
                     remarks.applied(node.label, "sorts by radix")
+                case Workspace() if program.target.is_gpu:
+                    build_rows_on_gpu(out, node, program.target)
+                    remarks.applied(node.label, "bins rows by cost, and builds them in hash tables or bitmaps")
+                case Workspace():
+                    build_rows_on_cpu(out, node, program.target)
+                    remarks.applied(node.label, "builds rows in a dense or hashed workspace for each thread")
             return rewrite(out.steps, lower)
 
         lowered = rewrite(program, lower)

@@ -102,7 +102,7 @@ def _scan_warp(code: Builder, value: Expr) -> Expr:
     """Inclusive prefix sums."""
     for step in range(WARP.bit_length() - 1):
         below = shuffle(code, ShuffleMode.UP, value, 1 << step)
-        value = code.let("sum", value + select(THREAD % WARP >= 1 << step, below, 0))
+        value = code.let("sum", value + select(1 << step <= THREAD % WARP, below, 0))
     return value
 
 
@@ -123,7 +123,7 @@ class BlockScan:
         before, total = inclusive - value, lift(0, value.type)
         for warp in range(self._warps):
             part = code.let("part", Load(self._totals, lift(warp)))
-            before, total = before + select(THREAD // WARP > warp, part, 0), total + part
+            before, total = before + select(warp < THREAD // WARP, part, 0), total + part
         sums = code.let("before", before), code.let("total", total)
         code.add(Barrier())  # The next call overwrites the totals.
         return sums

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sparsec.ir.scalar import Expr
-from sparsec.ir.steps import Step
+from sparsec.ir.loop import Body, Stmt
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.scalar import Expr, Var
+from sparsec.ir.steps import Step, Steps
 from sparsec.ir.storage import Buffer
 
 
@@ -33,4 +35,36 @@ class Sort(Step):
     keys: tuple[Buffer, ...]
     extents: tuple[Expr, ...]
     count: Expr
+    label: str
+
+
+@dataclass(frozen=True)
+class Insert(Stmt):
+    """Combine `value` into the entry at `coordinate` of the row that a `Workspace` is building."""
+
+    coordinate: Expr
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Workspace(Step):
+    """Build sorted, compressed rows from values that come in any order, as those of a sparse product do.
+
+    `body` has no effect but its `Insert`s, at coordinates below `extent`, and may run more than once for each `row`
+    up to `rows`. Its `PARALLEL` loops insert at distinct coordinates, and its loops' lengths tell a row's cost.
+
+    The step allocates `starts` (`i64`, one more than the rows), defines `total`, runs `checks`, and then allocates
+    and fills `coordinates` and, if they are wanted, `values`.
+    """
+
+    row: Var
+    rows: Expr
+    extent: Expr
+    monoid: Monoid
+    body: Body
+    starts: Buffer
+    total: Var
+    checks: Steps
+    coordinates: Buffer
+    values: Buffer | None
     label: str

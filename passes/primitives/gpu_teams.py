@@ -1,0 +1,118 @@
+"""Teams of GPU threads that each build one row of a `Workspace` at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sparsec.ir.loop import BLOCK, BLOCKS, THREAD, Barrier, Load, Range, Update
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.primitives import Insert, Workspace
+from sparsec.ir.scalar import ONE, ZERO, Expr, cast, constant, equal, lift, maximum, minimum
+from sparsec.ir.storage import Buffer
+from sparsec.ir.types import DType, Kind
+from sparsec.passes.builder import Builder
+from sparsec.passes.primitives.rows import Share, Spread, run_row
+from sparsec.passes.primitives.threads import WARP, ceil_log2
+
+
+@dataclass(frozen=True)
+class Team:
+    """`size` neighbouring threads of a block of `threads`: a warp, a part of one, or the whole block."""
+
+    size: int
+    threads: int
+
+    @property
+    def per_block(self) -> int:
+        return self.threads // self.size
+
+    @property
+    def number(self) -> Expr:
+        """Which of its block's teams this is."""
+        return THREAD // self.size if self.per_block > 1 else ZERO
+
+    @property
+    def rank(self) -> Expr:
+        return THREAD % self.size
+
+    @property
+    def leads(self) -> Expr:
+        return equal(self.rank, 0)
+
+    @property
+    def barrier(self) -> Barrier:
+        if self.size > WARP:
+            return Barrier()
+        first_lane = cast(THREAD & WARP - self.size, DType.U32)
+        return Barrier(constant((1 << self.size) - 1, DType.U32) << first_lane)
+
+    def share(self, count: Expr) -> Range:
+        """This thread's part of the numbers below `count`."""
+        return Range(cast(self.rank, count.type), count, lift(self.size, count.type))
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One pass over the rows. Bin `b` lists `sizes[b]` of them in `lists`, from `b * rows`.
+
+    `costs` bounds each row's insertions, and `loops` counts the innermost loops that make them.
+    """
+
+    step: Workspace
+    fills: bool
+    deterministic: bool
+    costs: Buffer
+    loops: Buffer
+    sizes: Buffer
+    lists: Buffer
+
+    @property
+    def name(self) -> str:
+        return "fill" if self.fills else "count"
+
+    @property
+    def values(self) -> Buffer | None:
+        return self.step.values if self.fills else None
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether values are combined in the body's order, between barriers, and not by atomics."""
+        kind = self.values.element.kind if self.values else Kind.BOOL
+        rounds = kind >= Kind.REAL and self.step.monoid in (Monoid.SUM, Monoid.PROD)
+        lacks_atomics = kind is Kind.COMPLEX and self.step.monoid is Monoid.PROD
+        return (rounds and self.deterministic) or lacks_atomics
+
+    def length(self, row: Expr) -> Expr:
+        """The row's length; while counting, a bound on it."""
+        if self.fills:
+            return Load(self.step.starts, row + 1) - Load(self.step.starts, row)
+        return minimum(Load(self.costs, row), self.step.extent)
+
+    @contextmanager
+    def each_row(self, code: Builder, team: Team, bin_: int) -> Iterator[Expr]:
+        """The teams of the grid take turns at a bin's rows."""
+        turns = Range(BLOCK * team.per_block + team.number, Load(self.sizes, lift(bin_)), BLOCKS * team.per_block)
+        with code.loop("turn", turns, unroll=1) as turn:
+            yield code.let("row", Load(self.lists, self.step.rows * bin_ + turn))
+
+    def run(self, code: Builder, team: Team, row: Expr, insert: Callable[[Insert], None], combines: bool) -> None:
+        """Spread the row's body over the team. `combines` says whether `insert` calls `combine`."""
+        if combines and self.keeps_order:
+            spread = Spread(lanes=Share(team.rank, lift(team.size)), barrier=team.barrier)
+        else:
+            bits = self._lane_bits(code, team, row)
+            groups = Share(code.let("group", team.rank >> bits), code.let("groups", lift(team.size) >> bits))
+            spread = Spread(groups, Share(code.let("lane", team.rank & (ONE << bits) - 1), ONE << bits))
+        run_row(code, self.step, row, spread, insert)
+
+    def _lane_bits(self, code: Builder, team: Team, row: Expr) -> Expr:
+        """About a lane for each insertion of the average innermost loop; past a warp, only if loops are too few."""
+        team_bits, loop_bits = team.size.bit_length() - 1, code.let("loop_bits", ceil_log2(Load(self.loops, row)))
+        average = maximum(ceil_log2(Load(self.costs, row)) - loop_bits, 0)
+        most = maximum(team_bits - loop_bits, WARP.bit_length() - 1) if team.size > WARP else team_bits
+        return code.let("lane_bits", minimum(average, most))
+
+    def combine(self, totals: Buffer, place: Expr, value: Expr) -> Update:
+        return Update(totals, place, self.step.monoid, value, atomic=not self.keeps_order)

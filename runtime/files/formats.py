@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -24,7 +24,10 @@ from sparsec.runtime.validation import entries_of, naming
 from sparsec.tensor import MAX_RANK, Array, Tensor, numeric_array
 
 _TEXT_READERS = {".mtx": matrix_market.read, ".tns": frostt.read, ".smtx": smtx.read}
-_BINARY_READERS = {".npy": numpy_files.read_npy, ".npz": numpy_files.read_npz}
+_BINARY_READERS: dict[str, Callable[[BinaryIO], Tensor | Array]] = {
+    ".npy": numpy_files.read_npy,
+    ".npz": numpy_files.read_npz,
+}
 _WRITTEN_RANKS = {
     ".npy": range(MAX_RANK + 1),
     ".npz": range(1, MAX_RANK + 1),

@@ -14,8 +14,9 @@ import numpy as np
 from sparsec.diagnostics import Error
 from sparsec.memory import require_memory
 from sparsec.runtime.files.contents import FileFault
-from sparsec.runtime.files.numbers import Column, parse_carefully, parse_line, parse_quickly
+from sparsec.runtime.files.numbers import Column, parse_carefully, parse_line
 from sparsec.runtime.files.progress import Report
+from sparsec.runtime.files.quick import parse_quickly
 from sparsec.tensor import Array, index_type
 
 BLOCK_CHARACTERS = 1 << 20
@@ -23,7 +24,7 @@ MAX_LINE_CHARACTERS = 1 << 20
 QUICK_FROM_CHARACTERS = 1 << 16
 """Less than this is parsed sooner than SciPy is imported."""
 
-_ENTRIES_A_WRITE = 1 << 16
+_ENTRIES_A_BLOCK = 1 << 16
 # Only at the start of a token: `50%` and `1.#INF` must not read as 50 and 1.
 _COMMENT = re.compile(r"[%#](?<!\S.).*")
 
@@ -95,13 +96,15 @@ class TextFile:
         with self.blaming_line():
             table = _Table(len(indices), count)
         start = self.line
+        if count is None or count > _ENTRIES_A_BLOCK:
+            _keep_scratch_memory()
         while block := self._take_block():
             parsed = _parse_block(block, [*indices, *values], _numbered_tokens(block, self.line + 1))
             if count is not None and table.filled + len(parsed[0]) > count:
                 line, _ = next(islice(_numbered_tokens(block, self.line + 1), count - table.filled, None))
                 raise FileFault(f"one entry too many: line {start} promises {count}", line)
             table.append(parsed[: len(indices)], _combined(parsed[len(indices) :], len(parsed[0])))
-            self.line += block.count("\n")
+            self.line += _count_lines(block)
         if count is not None and table.filled < count:
             raise FileFault(
                 f"the file ends after {table.filled} of the {count} entries that line {start} promises", self.line
@@ -214,8 +217,8 @@ class _Table:
 def write_table(file: BinaryIO, coords: Array, values: Array | None, report: Report) -> None:
     """An entry a line, counted from 1. A real is written so that it reads back as the same double."""
     count = coords.shape[1]
-    for start in range(0, count, _ENTRIES_A_WRITE):
-        part = slice(start, start + _ENTRIES_A_WRITE)
+    for start in range(0, count, _ENTRIES_A_BLOCK):
+        part = slice(start, start + _ENTRIES_A_BLOCK)
         columns = list(coords[:, part].astype(np.int64) + 1)
         if values is not None:
             columns += _parts(values[part])
@@ -234,6 +237,19 @@ def _combined(parts: Sequence[Array], count: int) -> Array:
     if len(parts) == 2:
         return np.stack(parts, axis=1, dtype=np.float64).view(np.complex128).reshape(-1)
     return parts[0] if parts else np.ones(count)
+
+
+def _keep_scratch_memory() -> None:
+    """glibc keeps freed memory up to twice the largest allocation yet freed, so free a large, untouched one.
+
+    Otherwise the system maps every block's temporaries anew, which doubles the time of a load.
+    """
+    np.empty(24 << 20, np.uint8)
+
+
+def _count_lines(block: str) -> int:
+    """Several times faster than `str.count`."""
+    return int(np.count_nonzero(np.frombuffer(block.encode(), np.uint8) == ord("\n")))
 
 
 def _tokens(line: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Seeded searches: damaged files end in an error, and the two parsers agree."""
 
+import itertools
 import random
 from contextlib import suppress
 
@@ -8,7 +9,9 @@ import pytest
 
 from sparsec.diagnostics import Error
 from sparsec.runtime.files import load, text
-from sparsec.runtime.files.numbers import Column, Numbers, parse_carefully, parse_quickly
+from sparsec.runtime.files.contents import FileFault
+from sparsec.runtime.files.numbers import Column, Numbers, parse_carefully
+from sparsec.runtime.files.quick import parse_quickly
 from sparsec.tensor import Tensor
 from tests.runtime.files.samples import sample_files
 
@@ -67,7 +70,17 @@ def test_damage_gives_contents_or_an_error_and_the_same_from_both_parsers(tmp_pa
 
 def test_the_quick_parser_rounds_as_python_does():
     chance = random.Random(1)
-    tokens = ["-0", "-0.0e5", "-1e-400", "2.4703282292062328e-324", "9007199254740993", "1.7976931348623157e308"]
+    tokens = [
+        "1e-" + "9" * 30,
+        "0e" + "9" * 30,
+        "0." + "3" * 2000,
+        "-0",
+        "-0.0e5",
+        "-1e-400",
+        "2.4703282292062328e-324",
+        "9007199254740993",
+        "1.7976931348623157e308",
+    ]
     for _ in range(3000):
         digits = str(chance.getrandbits(chance.randint(1, 120)))
         point = chance.randint(0, len(digits))
@@ -75,15 +88,20 @@ def test_the_quick_parser_rounds_as_python_does():
         tokens.append(f"{chance.choice(['', '-', '+'])}{digits[:point]}.{digits[point:]}{exponent}")
     [parsed] = parse_quickly("\n".join(tokens).encode(), [Column("value", Numbers.REAL)])
     assert parsed.tobytes() == np.array([float(token) for token in tokens]).tobytes()
+    columns = [Column("row", low=1), Column("column", low=1), Column("value", Numbers.REAL)]
+    entries = "".join(f" +1\t 02  {token} \n\n" for token in tokens)
+    rows, _, values = parse_quickly(entries.encode(), columns)
+    assert (set(rows), values.tobytes()) == ({1}, parsed.tobytes())
 
 
-def test_the_careful_parser_takes_the_tokens_that_python_takes():
-    chance = random.Random(2)
-    for _ in range(3000):
-        token = "".join(chance.choices("01+-.eE", k=chance.randint(1, 5)))
-        expected = found = None
+def test_both_parsers_take_just_the_tokens_that_python_takes():
+    columns = [Column("value", Numbers.REAL)]
+    short = ["".join(token) for length in range(1, 6) for token in itertools.product("1+-.e", repeat=length)]
+    for token in [*short, "-1.e-1", "1e-1.1", "1.1e1e1", "-inf", "Infinity", "2inf", "inf2", "1e+inf", "in", "infnan"]:
+        expected = careful = None
         with suppress(ValueError):
-            expected = float(token)
-        with suppress(text.FileFault):
-            found = parse_carefully([(1, [token])], [Column("value", Numbers.REAL)])[0][0]
-        assert found == expected, token
+            expected = [float(token)]
+        with suppress(FileFault):
+            careful = parse_carefully([(1, [token])], columns)[0].tolist()
+        quick = parse_quickly(token.encode(), columns)
+        assert careful == (quick and quick[0].tolist()) == expected, token

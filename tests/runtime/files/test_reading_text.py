@@ -85,6 +85,7 @@ def test_reads(file, name, contents, expected):
             for token, cause in [
                 ("3,25", "decimal comma"),
                 ("1e999", "too large for f64"),
+                ("1e" + "9" * 30, "too large for f64"),
                 ("2.5-101", "lacks the E"),
                 ("\u22124", "not ASCII"),
                 ("4 5", "expected 3 numbers"),

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from sparsec.ir.loop import Kernel
 from sparsec.ir.node import Node, Tree, rewrite
 from sparsec.ir.primitives import Scan, Sort, Workspace
 from sparsec.ir.program import Program
 from sparsec.passes.base import Pass, Remarks, Stage
 from sparsec.passes.builder import Names
+from sparsec.passes.loop.cleanup import without_dead_code
 from sparsec.passes.primitives.cpu_rows import build_rows_on_cpu
 from sparsec.passes.primitives.gpu_rows import build_rows_on_gpu
 from sparsec.passes.primitives.scan import lower_scan
@@ -46,9 +48,14 @@ class LowerPrimitives(Pass):
                 case Workspace():
                     build_rows_on_cpu(out, node, program.target)
                     remarks.applied(node.label, "builds rows in a dense or hashed workspace for each thread")
-            return rewrite(out.steps, lower)
+            return rewrite(rewrite(out.steps, _tidied), lower)
 
         lowered = rewrite(program, lower)
         if lowered is program:
             remarks.declined(None, "there is no scan, sort or workspace")
         return lowered
+
+
+def _tidied(node: Node) -> Node:
+    """A kernel that only counts a workspace's coordinates has no use for their values."""
+    return replace(node, body=without_dead_code(node.body)) if isinstance(node, Kernel) else node

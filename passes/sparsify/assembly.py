@@ -23,6 +23,7 @@ from sparsec.passes.sparsify.packing import Entries, pack
 from sparsec.passes.sparsify.scope import Scope
 from sparsec.passes.sparsify.streams import Slot
 from sparsec.passes.sparsify.traversal import Drive, Sweep, listed_together, traversal
+from sparsec.passes.sparsify.workspace import build_in_workspace, suits_workspace
 from sparsec.passes.step_builder import StepBuilder
 
 Produce = Callable[[Scope, Expr], None]
@@ -32,6 +33,9 @@ Produce = Callable[[Scope, Expr], None]
 def assemble(steps: StepBuilder, plan: Plan) -> None:
     """Rows that come out in order go straight into a csr-like result. Anything else is listed, then packed."""
     target, assembly = plan.statement.target, _Assembly(steps, plan)
+    if suits_workspace(plan) and not assembly.may_miscount:
+        build_in_workspace(steps, plan)
+        return
     offsets, total = assembly.count()
     if assembly.by_rows:
         _check_widths(steps, target, total)

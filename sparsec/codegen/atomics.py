@@ -65,8 +65,8 @@ class AtomicWriter(MemoryWriter):
         buffer = replace(place.buffer, element=place.buffer.element.real)
         return Place(buffer, self.value(place.index * 2), 2 * place.lanes, aligned=place.aligned or place.lanes == 1)
 
-    def compare_and_swap(self, pointer: str, expected: Value, value: Value) -> Register:
-        operands = f"{pointer}, {typed(expected)}, {typed(value)}"
+    def compare_and_swap(self, place: Place, expected: Value, value: Value) -> Value:
+        operands = f"{self.pointer(place)}, {typed(expected)}, {typed(value)}"
         outcome = self.function.define(f"cmpxchg {operands}{self.scope} monotonic monotonic")
         return self.function.compute(value.type, f"extractvalue {{{llvm_type(value.type)}, i1}} {outcome}, 0")
 
@@ -84,7 +84,7 @@ class AtomicWriter(MemoryWriter):
             old = self.value(seen)
             new = self.value(Bitcast(monoid.combine(Bitcast(old, element), value), word))
             with self.function.when(self.value(unequal(new, old))):
-                self.assign(seen, self.compare_and_swap(pointer, old, new))
+                self.assign(seen, self.compare_and_swap(place, old, new))
             self.assign(pending, unequal(seen, old))
         return self.value(Bitcast(seen, element))
 

@@ -139,8 +139,8 @@ class KernelWriter(AtomicWriter):
             case Update():
                 self._update(statement)
             case CompareAndSwap(previous, buffer, index, expected, value):
-                pointer = self.pointer(Place(buffer, self.index(index)))
-                self.variables[previous.name] = self.compare_and_swap(pointer, self.value(expected), self.value(value))
+                place = Place(buffer, self.index(index))
+                self.variables[previous.name] = self.compare_and_swap(place, self.value(expected), self.value(value))
             case _:
                 unexpected(statement)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from sparsec.codegen.arithmetic import sign_of
 from sparsec.codegen.atomics import native_operation
+from sparsec.codegen.formulas.bits import convert
 from sparsec.codegen.formulas.complex_numbers import parts
 from sparsec.codegen.kernel import KernelWriter
 from sparsec.codegen.llvm import Effect, Value, flattened, typed
@@ -40,9 +40,10 @@ def _register(words: Type) -> DType:
 
 def _spelled(words: Type, first: int) -> tuple[str, str]:
     """An instruction's suffix for these words, and its operand, numbered from `first`."""
+    element = str(words.element).replace("i", "s")
     if words.lanes == 1:
-        return str(words), f"${first}"
-    return f"v{words.lanes}.{words.element}", "{" + ", ".join(f"${first + n}" for n in range(words.lanes)) + "}"
+        return element, f"${first}"
+    return f"v{words.lanes}.{element}", "{" + ", ".join(f"${first + n}" for n in range(words.lanes)) + "}"
 
 
 class NvptxMemoryWriter(KernelWriter):
@@ -91,9 +92,20 @@ class NvptxMemoryWriter(KernelWriter):
         if operation is None:
             super().update_atomically(place, monoid, value)
             return
+        if element is DType.I64 and monoid is Monoid.SUM:  # PTX has only the unsigned sum, which wraps alike.
+            value = self.value(convert(value, DType.U64))
         lanes = self.lanes_at_once(place) if element is DType.F32 and self.capability >= 90 else 1
         for number, piece in enumerate(self.pieces(place, lanes)):
             self._send(f"red.global.{operation}", piece, self.lanes(value, number * lanes, lanes))
+
+    def compare_and_swap(self, place: Place, expected: Value, value: Value) -> Value:
+        if place.bytes != 2:
+            return super().compare_and_swap(place, expected, value)
+        # LLVM would swap the whole word, and so contend with the element's neighbour.
+        space, address = ("global", "l") if place.buffer.space is Space.GLOBAL else ("shared", "r")
+        operands = self.pointer(place), typed(expected), typed(value)
+        template, constraints = f"atom.{space}.cas.b16 $0, [$1], $2, $3;", ("=h", address, "h", "h")
+        return self.function.assembly(template, [value.type], constraints, operands, Effect.WRITES)[0]
 
     def _reduction(self, monoid: Monoid, element: DType) -> str | None:
         """The operation of `red`, if it has one for the job."""
@@ -105,9 +117,6 @@ class NvptxMemoryWriter(KernelWriter):
     def _send(self, instruction: str, place: Place, words: Value) -> None:
         """Write an instruction that takes an address and a value."""
         suffix, source = _spelled(words.type, 1)
-        if words.type.element.kind is Kind.INTEGER:  # Sums wrap alike, and PTX has no signed one of 64 bits.
-            sign = "u" if instruction.endswith("add") else sign_of(words.type)
-            suffix = suffix.replace("i", sign)
         register = _register(words.type)
         values = [self.value(cast(self.lanes(words, lane, 1), register)) for lane in range(words.type.lanes)]
         constraints = ["l", *[constraint(register)] * len(values)]

@@ -5,15 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from sparsec.diagnostics import Error
+from sparsec.ir.chips import chip_named
 from sparsec.ir.program import Program
 from sparsec.passes.base import BadOption, Pass, Remarks, Stage, option
-
-CHIPS = ("sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_90a", "sm_100", "sm_103", "sm_110", "sm_120", "sm_121")
-
-
-def check_chip(chip: str) -> None:
-    if chip not in CHIPS:
-        raise Error(f"unknown chip {chip!r:.40}; the chips are {', '.join(CHIPS)}")
 
 
 @dataclass(frozen=True)
@@ -31,7 +25,7 @@ class GpuTarget(Pass):
     def __post_init__(self) -> None:
         try:
             if self.gpu_chip is not None:
-                check_chip(self.gpu_chip)
+                chip_named(self.gpu_chip)
         except Error as error:
             raise BadOption("gpu_chip", str(error)) from None
 

@@ -85,13 +85,9 @@ def _run(planned: Planned, program: Program, observer: Observer) -> PassRun:
     observer.after_pass(run)
     if run.changed:
         start = time.perf_counter()
-        verify(result, Form.TENSOR if pass_.stage is Stage.TENSOR or _is_partial(pass_) else Form.LOOP)
+        verify(result, Form.TENSOR if pass_.stage is Stage.TENSOR else Form.LOOP)
         observer.timed("verifier", time.perf_counter() - start)
     return run
-
-
-def _is_partial(pass_: Pass) -> bool:
-    return pass_.stage is Stage.SPARSIFY and isinstance(pass_, SchedulingPass) and bool(pass_.on)
 
 
 def _apply(pass_: Pass, program: Program, remarks: Remarks) -> Program:

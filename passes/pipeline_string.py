@@ -58,7 +58,9 @@ def quoted(value: str) -> str:
     """`value` in a form that reads back as itself."""
     if value and _BARE_VALUE.fullmatch(value) and not value.endswith(","):
         return value
-    return f"'{value}'" if '"' in value else f'"{value}"'
+    # A value with both kinds of quote can only have come in braces, so its own braces are balanced.
+    marks = next((quote * 2 for quote in "\"'" if quote not in value), "{}")
+    return marks[0] + value + marks[1]
 
 
 @dataclass
@@ -135,7 +137,8 @@ class _Parser:
             start = self.at
             if not (self.skip_braces() if opening == "{" else self.match(_ENCLOSED_VALUE)):
                 raise self.fault(f"this {opening} is never closed")
-            return Word(self.source.text[start + 1 : self.at - 1].strip(), Span(self.source, start, self.at))
+            on_one_line = " ".join(self.source.text[start + 1 : self.at - 1].split())
+            return Word(on_one_line, Span(self.source, start, self.at))
         word = self.match(_BARE_VALUE)
         assert word is not None
         if word.text.endswith(","):

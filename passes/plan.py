@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sparsec.diagnostics import Error, SourceError, did_you_mean, error_at
+from sparsec.diagnostics import SourceError, did_you_mean, error_at
 from sparsec.passes.base import Pass, SchedulingPass, Stage
 from sparsec.passes.gpu_target import GpuTarget
 from sparsec.passes.options import FLAG, format_pass, instantiate, options_of, read_value
@@ -55,26 +55,20 @@ def format_plan(plan: Plan) -> str:
     return f"{MODULE}({','.join(format_pass(each.pass_) for each in plan)})"
 
 
-def pass_named(name: Word) -> type[Pass]:
+def _pass_named(name: Word) -> type[Pass]:
     if name.text not in all_passes():
         hint = did_you_mean(name.text.lstrip("-"), [*all_passes(), Sparsifier.name])
         raise error_at(name.span, f"unknown pass {name.text}", hint or "`sparsec passes` lists them")
     return all_passes()[name.text]
 
 
-def check_pass_name(name: str) -> None:
-    """For a name that comes from elsewhere than a pipeline string."""
-    if name not in all_passes():
-        raise Error(f"unknown pass {name}; {did_you_mean(name, list(all_passes())) or '`sparsec passes` lists them'}")
-
-
 def _add_pass(planned: list[Planned], mention: Mention) -> None:
-    kind, other_keys = pass_named(mention.name), []
+    kind, other_keys = _pass_named(mention.name), []
     if kind.name == GPU_CODEGEN and any(map(_is_no_threads, mention.settings)):
         _insert(planned, _libgen(mention, [each for each in mention.settings if not _is_no_threads(each)]))
         return
     if kind.name == SPARSIFICATION:
-        if any([read_value(each, FLAG) for each in _settings(mention, _ENABLE_LIBGEN)]):  # noqa: C419 - reads them all.
+        if True in [read_value(each, FLAG) for each in _settings(mention, _ENABLE_LIBGEN)]:
             _insert(planned, _libgen(mention, _settings(mention, "optional")))
         kept = tuple(each for each in mention.settings if each.key.text != _ENABLE_LIBGEN)
         mention, other_keys = replace(mention, settings=kept), [_ENABLE_LIBGEN]
@@ -104,7 +98,7 @@ def _is_no_threads(setting: Setting) -> bool:
 
 def _libgen(alias: Mention, settings: Sequence[Setting]) -> Planned:
     mention = Mention(replace(alias.name, text=GPU_LIBGEN), tuple(settings))
-    return Planned(instantiate(pass_named(mention.name), mention), mention)
+    return Planned(instantiate(_pass_named(mention.name), mention), mention)
 
 
 def _insert(planned: list[Planned], new: Planned) -> None:
@@ -122,11 +116,14 @@ def _precedes(first: Pass, second: Pass) -> bool:
 
 
 def _left_undone(planned: Plan, for_gpu: bool) -> list[type[Pass]]:
-    # A pass that is kept to some statements leaves the others undone.
-    done = {each.pass_.name for each in planned if not (isinstance(each.pass_, SchedulingPass) and each.pass_.on)}
+    done = {each.pass_.name for each in planned if not _leaves_statements_out(each.pass_)}
     needed = (SPARSIFICATION, GPU_CODEGEN, CPU_CODEGEN)
     lowering = [kind for kind in default_passes(for_gpu) if kind.name in needed or kind.stage is Stage.LOWER]
     return [kind for kind in lowering if kind.name not in done]
+
+
+def _leaves_statements_out(pass_: Pass) -> bool:
+    return pass_.stage is Stage.SCHEDULE and isinstance(pass_, SchedulingPass) and bool(pass_.on)
 
 
 def _check_order(planned: Plan) -> None:

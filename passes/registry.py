@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import pkgutil
+import warnings
 from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
@@ -46,7 +47,12 @@ def all_passes() -> Mapping[str, type[Pass]]:
     """In their usual order."""
     found = {}
     for module in pkgutil.walk_packages(sparsec.passes.__path__, f"{sparsec.passes.__name__}."):
-        for member in vars(import_module(module.name)).values():
+        try:
+            members = vars(import_module(module.name))
+        except ImportError as fault:
+            warnings.warn(f"the passes in {module.name} are left out: {fault}", stacklevel=1)
+            continue
+        for member in members.values():
             if inspect.isclass(member) and issubclass(member, Pass) and "name" in vars(member):
                 found[member.name] = member
     places = {name: place for place, name in enumerate(_USUAL_ORDER)}

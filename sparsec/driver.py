@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING
 
 from sparsec.diagnostics import Error, Source, did_you_mean
 from sparsec.frontend import parse
+from sparsec.ir.chips import chip_named
 from sparsec.ir.manifest import Manifest, Origin
 from sparsec.ir.program import Program, Target
 from sparsec.ir.verifier import Form, verify
 from sparsec.passes.base import Remark
-from sparsec.passes.gpu_target import GpuTarget, check_chip
+from sparsec.passes.gpu_target import GpuTarget
 from sparsec.passes.manager import Observer, PassRun, run_passes
 from sparsec.passes.plan import Plan, format_plan, plan_pipeline
 from sparsec.tensor import Array, Tensor
@@ -208,5 +209,5 @@ def _target(options: Options, plan: Plan) -> Target:
     if len(asked) > 1:
         raise Error(f"the options and the pipeline ask for more than one chip: {' and '.join(asked)}")
     default = options.default_chip or DEFAULT_CHIP
-    check_chip(asked[0] if asked else default)
+    chip_named(asked[0] if asked else default)
     return Target(options.chip or default, options.deterministic)

@@ -190,8 +190,8 @@ def _level(level: Level, names: list[str]) -> str:
             stored = "loose_compressed"
         case Structured(kept, group):
             stored = f"structured[{kept}, {group}]"
-        case Sliced(height) if height:
-            stored = f"sliced[{height}]"
+        case Sliced(height):
+            stored = f"sliced({height})" if height else "ell"
         case other:
             stored = type(other).__name__.lower()
     properties = ["nonunique"] * (not level.unique) + ["nonordered"] * (not level.ordered)

@@ -1,0 +1,96 @@
+"""`sparsec run`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import click
+
+from sparsec.cli.checking import Tolerance, check_results, read_expectations
+from sparsec.cli.console import Status, say, show
+from sparsec.cli.inputs import check_names, load_inputs
+from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, named_files, seed_option
+from sparsec.cli.runnable import load_runnable
+from sparsec.cli.summary import summarize
+from sparsec.diagnostics import Error
+from sparsec.ir.storage import TensorDecl
+from sparsec.runtime import files
+
+
+def _tolerance(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value < math.inf:
+        raise click.BadParameter("a tolerance must be finite and not negative")
+    return value
+
+
+@click.command("run")
+@click.argument("program", metavar="SPEC_OR_PTX", type=PATH)
+@inputs_argument
+@click.option("-o", "--output", "outputs", type=PATH, metavar="[NAME=]FILE", multiple=True, help="Save a result.")
+@click.option("--check", is_flag=True, help="Compare the results with the reference evaluator's.")
+@named_files("--expect", help="Compare a result with a file.")
+@click.option("--rtol", type=float, callback=_tolerance, help="The relative tolerance of comparisons.")
+@click.option("--atol", type=float, callback=_tolerance, help="The absolute tolerance of comparisons.")
+@seed_option
+@compiling(default_target="auto")
+def command(
+    program: str,
+    inputs: dict[str, str],
+    outputs: tuple[str, ...],
+    check: bool,
+    expect: dict[str, str],
+    rtol: float | None,
+    atol: float | None,
+    seed: int,
+    settings: Settings,
+) -> Status:
+    """Run a spec or a compiled PTX file.
+
+    A VALUE is a file (.mtx, .tns, .smtx, .npy, .npz), a number, @ones, @zeros or @random. Results that are not saved
+    are summarised.
+    """
+    for output in outputs:
+        files.check_writable(_split(output)[1])
+    runnable = load_runnable(program, settings)
+    manifest = runnable.manifest
+    paths = _output_paths(outputs, manifest.name, manifest.results)
+    check_names(expect, [result.name for result in manifest.results], f"{manifest.name} has no result")
+    for name in inputs.keys() & manifest.origin.constants.keys():
+        raise Error(f"{name} was compiled in with --const, so it is no longer an argument")
+    given = load_inputs(manifest.name, manifest.arguments, inputs, runnable.sizes, seed)
+    expected = read_expectations(expect)
+
+    say(f"running {manifest.name} on {runnable.where}")
+    results = runnable.kernel().entries(**given.values)
+    for result in manifest.results:
+        if result.name in paths:
+            files.save(paths[result.name], results[result.name])
+    for result in manifest.results:
+        if result.name not in paths:
+            show(summarize(result, results[result.name]))
+    agrees = check_results(runnable, given, results, check, expected, Tolerance(rtol, atol))
+    return Status.DONE if agrees else Status.MISMATCH
+
+
+def _split(output: str) -> tuple[str | None, str]:
+    name, equals, path = output.partition("=")
+    return (name, path) if equals and name.isidentifier() else (None, output)
+
+
+def _output_paths(outputs: Sequence[str], kernel: str, results: Sequence[TensorDecl]) -> Mapping[str, str]:
+    known = {result.name: result for result in results}
+    paths: dict[str, str] = {}
+    for name, path in map(_split, outputs):
+        if name is None and len(known) != 1:
+            raise Error(f"{kernel} has the results {', '.join(known)}: say which goes to {path}, with -o NAME=FILE")
+        name = name or results[0].name
+        check_names([name], list(known), f"{kernel} has no result")
+        if name in paths:
+            raise Error(f"{name} is to be saved twice, as {paths[name]} and {path}")
+        if Path(path).resolve() in (Path(other).resolve() for other in paths.values()):
+            raise Error(f"two results are to be saved as {path}")
+        files.check_format(path, known[name].rank, known[name].dtype.numpy)
+        paths[name] = path
+    return paths

@@ -1,0 +1,98 @@
+"""Turn `NAME=VALUE` words into operands: files, numbers, `@ones`, `@zeros` and `@random`."""
+
+from __future__ import annotations
+
+import cmath
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparsec.cli.generated import FILLS, generate
+from sparsec.diagnostics import Error, did_you_mean
+from sparsec.ir.node import find
+from sparsec.ir.printer import format_declaration
+from sparsec.ir.scalar import Var, evaluate
+from sparsec.ir.storage import TensorDecl
+from sparsec.runtime import files
+from sparsec.runtime.operands import fit_open_shapes
+from sparsec.runtime.validation import naming
+from sparsec.tensor import Array, Tensor
+
+
+@dataclass(frozen=True)
+class Inputs:
+    values: dict[str, Tensor | Array]
+    sizes: dict[str, int]
+    """Those given, and those that the shapes of the values add."""
+
+
+def load_inputs(
+    kernel: str,
+    arguments: Sequence[TensorDecl],
+    words: Mapping[str, str],
+    sizes: Mapping[str, int],
+    seed: int = 0,
+    *,
+    partial: bool = False,
+) -> Inputs:
+    """Unless `partial`, every argument must be given. All names are checked before any file is read."""
+    check_names(words, [tensor.name for tensor in arguments], f"{kernel} has no argument")
+    missing = [tensor for tensor in arguments if tensor.name not in words]
+    if missing and not partial:
+        hint = (
+            f"{missing[0].name}=FILE or {missing[0].name}=@random" if missing[0].rank else f"{missing[0].name}=NUMBER"
+        )
+        raise Error(f"{kernel} needs a value for {'; '.join(map(format_declaration, missing))}\n  hint: write {hint}")
+    given = {tensor: words[tensor.name] for tensor in arguments if tensor.name in words}
+    made = {tensor: _checked_fill(tensor, word) for tensor, word in given.items() if word.startswith("@")}
+    contents = {tensor.name: read_value(word) for tensor, word in given.items() if tensor not in made}
+    open_names = [name for name, each in contents.items() if each.open_shape]
+    values, known = fit_open_shapes(arguments, {name: each.data for name, each in contents.items()}, open_names, sizes)
+    for tensor, fill in made.items():
+        with naming(f"{tensor.name}={fill}"):
+            values[tensor.name] = generate(fill, tensor, _shape(tensor, known), seed)
+    return Inputs(values, known)
+
+
+def check_names(given: Iterable[str], known: Sequence[str], complaint: str) -> None:
+    for name in given:
+        if name not in known:
+            hint = did_you_mean(name, known) or f"it has {', '.join(known) or 'none'}"
+            raise Error(f"{complaint} {name}; {hint}")
+
+
+def read_value(word: str) -> files.Contents:
+    """A number, or else the file of that name."""
+    number = _number(word)
+    return files.read(word) if number is None else files.Contents(np.asarray(number))
+
+
+def _number(word: str) -> bool | int | float | complex | None:
+    if word.lower() in ("true", "false"):
+        return word.lower() == "true"
+    with suppress(ValueError):
+        if -(2**63) <= int(word) < 2**64:
+            return int(word)
+    for parse in (float, complex):
+        with suppress(ValueError):
+            if cmath.isinf(number := parse(word)) and "inf" not in word.lower():
+                raise Error(f"the number {word:.40} is too large for any type")
+            return number
+    return None
+
+
+def _checked_fill(tensor: TensorDecl, word: str) -> str:
+    if word not in FILLS:
+        hint = did_you_mean(word, FILLS) or f"there are {', '.join(FILLS)}"
+        raise Error(f"unknown value {tensor.name}={word}; {hint}")
+    return word
+
+
+def _shape(tensor: TensorDecl, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    unknown = {size.name: None for size in find(tensor.shape, Var) if size.name not in sizes}
+    if unknown:
+        remedy = " ".join(f"--size {name}=100" for name in unknown)
+        raise Error(f"no other input gives the size of {' or '.join(unknown)}; add {remedy} or the like")
+    return tuple(evaluate(extent, sizes) for extent in tensor.shape)

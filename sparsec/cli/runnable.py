@@ -1,0 +1,78 @@
+"""A spec or a PTX file, made ready to run on the target that the command line asks for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sparsec.api import Kernel
+from sparsec.cli.console import say
+from sparsec.cli.options import Settings
+from sparsec.diagnostics import Error, Source
+from sparsec.driver import Options, compile_source, deep_recursion, parse_source, read_source
+from sparsec.ir.manifest import Manifest
+from sparsec.ir.manifest_text import from_comment, has_manifest
+from sparsec.ir.program import Program
+from sparsec.runtime import targets
+
+
+@dataclass(frozen=True)
+class Runnable:
+    """`sizes` are those fixed so far: when it was compiled, or on this command line."""
+
+    name: str
+    manifest: Manifest
+    code: bytes
+    target: str
+    sizes: dict[str, int]
+
+    @property
+    def where(self) -> str:
+        return self.target + (f" ({self.manifest.chip})" if self.manifest.chip else "")
+
+    def kernel(self) -> Kernel:
+        return Kernel(self.manifest, self.code, self.target, self.sizes)
+
+    def program(self) -> Program:
+        """As the front end gives it, for the reference evaluator."""
+        return parse_source(*_origin(self.name, self.manifest))[0]
+
+
+def load_runnable(path: str, settings: Settings) -> Runnable:
+    """The target is resolved first, so that a missing GPU is reported before any work is done."""
+    source = read_source(path)
+    target = targets.resolve(settings.target)
+    if not (path.lower().endswith(".ptx") or has_manifest(source.text)):
+        compilation = settings.compile(source)
+        return Runnable(path, compilation.manifest, compilation.binary, target, dict(compilation.origin.sizes))
+    with deep_recursion():
+        manifest = from_comment(source.text, path)
+    _check_settings(path, manifest, settings)
+    sizes = {**settings.sizes, **manifest.origin.sizes}
+    if target != "cpu":
+        return Runnable(path, manifest, source.text.encode(), target, sizes)
+    reason = "no GPU is usable" if settings.target == "auto" else "the CPU cannot run PTX"
+    say(f"note: {reason}, so the spec in {path} is compiled for the CPU; --target sim would run the PTX itself")
+    compilation = compile_source(*_origin(path, manifest), settings.tracer)
+    return Runnable(path, compilation.manifest, compilation.binary, target, sizes)
+
+
+def _origin(path: str, manifest: Manifest) -> tuple[Source, Options]:
+    """What compiles the same kernel for the CPU. The pipeline, which was made for a GPU, is left behind."""
+    origin = manifest.origin
+    options = Options("cpu", None, None, origin.sizes, origin.constants, manifest.name, origin.deterministic)
+    return Source(f"<the spec in {path}>", origin.spec), options
+
+
+def _check_settings(path: str, manifest: Manifest, settings: Settings) -> None:
+    origin = manifest.origin
+    changes = {
+        "--pass-pipeline": settings.pipeline is not None,
+        "--const": bool(settings.const),
+        "--kernel": settings.kernel not in (None, manifest.name),
+        "--gpu-chip": settings.gpu_chip not in (None, manifest.chip),
+        "--deterministic": settings.deterministic and not origin.deterministic,
+        "--size": any(origin.sizes.get(name, size) != size for name, size in settings.sizes.items()),
+    }
+    for option, differs in changes.items():
+        if differs:
+            raise Error(f"{option} cannot change {path}, which is compiled already; give it to `sparsec compile`")

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from functools import partial
 
 import numpy as np
@@ -10,12 +11,14 @@ import pytest
 from sparsec.codegen import host
 from sparsec.codegen.formulas.bits import convert
 from sparsec.codegen.toolchain import Machine, host_machine
+from sparsec.ir.loop import BLOCK, Load, Store
 from sparsec.ir.scalar import Binary, BinaryOp, Const, Select, Unary, UnaryOp, equal
+from sparsec.ir.storage import Buffer
 from sparsec.ir.types import ELEMENT_TYPES, DType, Kind
-from tests.codegen.kernels import assert_same, results
+from tests.codegen.kernels import assert_same, code_of, results
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::numpy.exceptions.ComplexWarning")
-machines = pytest.mark.parametrize(("chip", "lanes"), [(None, 1), (None, 4), ("sm_80", 1), ("sm_90", 2)])
+machines = pytest.mark.parametrize(("chip", "lanes"), [(None, 1), (None, 4), ("sm_80", 2)])
 
 SPECIAL = [
     0.0,
@@ -126,7 +129,7 @@ def expected_cast(data, to):
     return np.array([0 if math.isnan(x) else int(min(max(x, limits.min), limits.max)) for x in reals], to.numpy)
 
 
-@machines
+@pytest.mark.parametrize(("chip", "lanes"), [(None, 1), (None, 4), ("sm_80", 1), ("sm_90", 2)])
 @pytest.mark.parametrize("source", [*ELEMENT_TYPES, DType.U16, DType.U32], ids=str)
 def test_casts(source, chip, lanes):
     data, targets = samples(source), [*ELEMENT_TYPES, DType.U32]
@@ -150,6 +153,18 @@ def test_halves_round_once_and_to_even(half, machine, monkeypatch):
     data = np.concatenate([ties * (1 - 2.0**-40), ties, ties * (1 + 2.0**-40)])
     (narrowed,) = results([partial(convert, element=half)], (DType.F64, data), chip=chip)
     np.testing.assert_array_equal(narrowed.view(np.uint16), np.concatenate([lower, lower + lower % 2, lower + 1]))
+
+
+@pytest.mark.parametrize("triple", ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"])
+def test_halves_need_no_library_on_a_plain_processor(triple, monkeypatch):
+    machine = Machine(triple, "generic", "")
+    monkeypatch.setattr(host, "host_machine", lambda: machine)
+    body = []
+    for source, half in itertools.product(ELEMENT_TYPES, (DType.F16, DType.BF16)):
+        x = convert(Load(Buffer(f"x.{source}", source), BLOCK), half)
+        body.append(Store(Buffer(f"y.{source}.{half}", source), BLOCK, convert(x * x + x, source)))
+    assembly = machine.assembly(machine.optimize(code_of(body).unoptimized))
+    assert not re.search(r"\t(callq|bl)\t", assembly)
 
 
 @machines

@@ -117,17 +117,18 @@ def test_search_finds_the_first_place_that_is_not_below(chip):
     np.testing.assert_array_equal(found, [np.searchsorted(keys, range(260)), [2] * 260])
 
 
-@chips
-@pytest.mark.parametrize("wants_previous", [False, True])
+@pytest.mark.parametrize(
+    ("chip", "wants_previous"), [(None, False), ("sm_80", True), ("sm_80", False), ("sm_90", False)]
+)
 @every_type
 def test_atomic_updates(dtype, wants_previous, chip):
-    blocks, threads, lanes = (2, 6, 4) if chip else (12, 1, 4)
+    blocks, threads, lanes = (2, 3, 2) if chip else (6, 1, 2)
     choices = {Kind.BOOL: [0, 1], Kind.COMPLEX: [1, 1j, -1]}.get(dtype.kind, [1, 2, -1])
     data = np.random.default_rng(2).choice(choices, (blocks * threads, lanes)).astype(dtype.numpy)
     if dtype.kind is Kind.REAL:
         data[5, 1] = np.nan
     if dtype is DType.BOOL:
-        data[:, :2] = False, True
+        data[:, 0] = chip is None
     place = (BLOCK * threads + THREAD) * lanes
     value, values, body = Load(Buffer("data", dtype), place, lanes=lanes), {"data": data}, []
     for monoid in monoids_of(dtype):

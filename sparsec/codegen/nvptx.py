@@ -48,6 +48,7 @@ _REQUIREMENTS = (
     (r"\b(cp\.(reduce\.)?async\.bulk|elect|expect_tx|tensormap|mbarrier_init|proxy\.async|stmatrix)\b", 80, 90),
     (r"\bmbarrier\.\S*\.(release|acquire|relaxed)\b", 80, 80),
     (r"\bred\.\S*\.v[248]\b", 81, 90),
+    (r"\bwgmma\.mma_async\.sp\b", 82, 90),
     (r"\btensormap(\.replace|\.cp_fenceproxy|::generic)\b", 83, 90),
     (r"::ordered_metadata\b", 85, 80),
     (r"\bcp\.async\.bulk\S*\.shared::cta\.global\b", 86, 90),

@@ -1,1 +1,27 @@
-"""A sparse tensor compiler."""
+"""A sparse tensor compiler: index notation in, PTX or CPU code out."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from sparsec.diagnostics import Error, SparsecWarning
+from sparsec.version import VERSION as __version__
+
+__all__ = ["Error", "Kernel", "SparsecWarning", "Tensor", "__version__", "compile", "load", "save"]
+
+if TYPE_CHECKING:
+    from sparsec.api import Kernel, compile
+    from sparsec.runtime.files import load, save
+    from sparsec.tensor import Tensor
+else:
+    _HOMES = {"Kernel": "api", "compile": "api", "load": "runtime.files", "save": "runtime.files", "Tensor": "tensor"}
+
+    def __getattr__(name):
+        """Import on first use, so that the command line pays only for what it needs."""
+        if name not in _HOMES:
+            raise AttributeError(f"module 'sparsec' has no attribute {name!r}")
+        return getattr(import_module(f"sparsec.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return __all__

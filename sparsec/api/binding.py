@@ -1,0 +1,265 @@
+"""A loaded program with some of its arguments bound: binding more, updating them, and calls."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sparsec.api.device_arrays import DeviceArrays
+from sparsec.api.libraries import Libraries
+from sparsec.api.library import Library
+from sparsec.api.ports import Port
+from sparsec.api.results import Output, Results
+from sparsec.api.staging import Staging, as_bytes, snapshot
+from sparsec.diagnostics import Error, did_you_mean
+from sparsec.runtime.dense import Shape
+from sparsec.runtime.device import Memory
+from sparsec.runtime.executor import Executor
+from sparsec.runtime.formulas import formula
+from sparsec.runtime.operands import is_sparse
+from sparsec.runtime.packing import Packed, Placement
+from sparsec.runtime.sizes import Sizes
+from sparsec.runtime.unpacking import unpack
+from sparsec.runtime.validation import naming
+from sparsec.tensor import MAX_EXTENT, numeric_array
+
+Operand = tuple[Library, Packed]
+
+
+@dataclass(frozen=True)
+class _Bound:
+    port: Port
+    library: Library
+    shape: Shape
+    counts: dict[str, int]
+    placement: Placement | None
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What follows from the shapes and counts of a call's operands, which `key` lists."""
+
+    key: list[object]
+    names: list[str]
+    scalars: dict[str, int]
+    outputs: list[Output]
+
+
+class Binding:
+    """One thread uses it at a time."""
+
+    def __init__(self, executor: Executor, libraries: Libraries, sizes: Sizes, bound: Mapping[str, _Bound]) -> None:
+        self._executor, self._libraries, self._sizes, self._bound = executor, libraries, sizes, bound
+        self._manifest, self._device = executor.executable.manifest, executor.executable.device
+        self.free_ports = {decl.name: Port(decl) for decl in self._manifest.arguments if decl.name not in bound}
+        self._result_ports = [Port(decl) for decl in self._manifest.results]
+        self._no_outs = (None,) * len(self._result_ports)
+        self._inputs, self._outputs = Staging(self._device), Staging(self._device)
+        self._layout: _Layout | None = None
+        takes_arrays = any(port.rank for port in self.free_ports.values())
+        on_device = [each.library for each in bound.values() if each.library is not libraries.host]
+        self._default_library = on_device[-1] if on_device and not takes_arrays else libraries.host
+
+    def bind(self, inputs: Mapping[str, Any], ports: Mapping[str, Port]) -> Binding:
+        self._check_names(inputs, ports)
+        sizes, bound, operands, scalars = self._sizes.copy(), dict(self._bound), [], {}
+        for name, value in inputs.items():
+            port, library = ports[name], self._libraries.of(value, name)
+            holder, packed = library.pack(port, value)
+            sizes.bind(port.decl, packed.shape)
+            operands.append((holder, packed))
+            bound[name] = _Bound(port, library, packed.shape, packed.counts, packed.placement)
+            scalars |= packed.counts | {port.decl.is_bound.name: 1}
+        executor = self._with_snapshots(operands, scalars | sizes.values)
+        return Binding(executor, self._libraries, sizes, bound)
+
+    def update(self, inputs: Mapping[str, Any]) -> None:
+        updatable = [decl.name for decl in self._manifest.arguments if decl.name in self._bound]
+        for name in inputs.keys() - set(updatable):
+            raise Error(f"{name} cannot be updated: it is not a bound argument (those are: {_listed(updatable)})")
+        operands = [self._new_values(self._bound[name], value) for name, value in inputs.items()]
+        self._executor = self._with_snapshots(operands, {})
+
+    def call(self, inputs: Mapping[str, Any], out: Any, as_entries: bool = False) -> list[Any]:
+        """`as_entries` gives sparse results as `Tensor`s, for operands on the host."""
+        operands, layout, libraries = self.accept(inputs)
+        outs = self._no_outs if out is None else self._outs(out, libraries)
+        library, device = libraries[-1], self._device
+        results = Results(library, self._outputs)
+        if out is not None:
+            for output, given in zip(layout.outputs, outs, strict=True):
+                if given is not None:
+                    results.offer(output, given)
+        entered = 0
+        try:
+            for each in libraries:
+                device.enter(each.stream())
+                entered += 1
+            memories = results.in_use = self.place(operands)
+            scalars = self._executor.run(layout.names, memories, layout.scalars, results.provide)
+            results.download()
+        except BaseException:
+            self._recover(entered)
+            raise
+        finally:
+            for _ in range(entered):
+                device.leave()
+        values = []
+        for output, given in zip(layout.outputs, outs, strict=True):
+            if not output.port.is_sparse:
+                values.append(results.dense(output, given))
+            elif as_entries:
+                values.append(unpack(output.port.decl, results.packed(output, scalars)))
+            else:
+                values.append(library.sparse_result(output.port, results.packed(output, scalars)))
+        return values
+
+    def accept(self, inputs: Mapping[str, Any]) -> tuple[list[Operand], _Layout, list[Library]]:
+        """Validate and pack a call's inputs. The last of the libraries is the one for its results."""
+        if inputs.keys() != self.free_ports.keys():
+            self._check_names(inputs, self.free_ports)
+            missing = [name for name in self.free_ports if name not in inputs]
+            raise Error(f"{self._manifest.name} needs a value for {_listed(missing)}")
+        operands, key, libraries = [], [], [self._default_library]
+        for name, port in self.free_ports.items():
+            value = inputs[name]
+            library = self._libraries.of(value, name)
+            operand = library.pack(port, value)
+            operands.append(operand)
+            key += (operand[1].shape, operand[1].counts)
+            if library is not libraries[-1] and library is not self._libraries.host:
+                libraries = self._ending_with(library, libraries)
+        if self._layout is None or self._layout.key != key:
+            self._layout = self._lay_out(key, operands)
+        return operands, self._layout, libraries
+
+    def place(self, operands: Sequence[Operand]) -> list[Memory]:
+        memories = []
+        for library, packed in operands:
+            for name, array in packed.arrays.items():
+                memories.append(library.memory(array) or self._inputs.upload(name, array))
+        return memories
+
+    @contextmanager
+    def on_device(self, libraries: Sequence[Library] = ()) -> Iterator[Executor]:
+        with ExitStack() as stack:
+            for library in libraries or [self._libraries.host]:
+                self._device.enter(library.stream())
+                stack.callback(self._device.leave)
+            yield self._executor
+
+    def _ending_with(self, library: Library, libraries: list[Library]) -> list[Library]:
+        return [*(other for other in libraries if other not in (library, self._libraries.host)), library]
+
+    def _outs(self, out: Any, libraries: list[Library]) -> Sequence[Any]:
+        """One array or None for each result. Results come from the library of `out`, which `libraries` is told."""
+        outs, ports = out if isinstance(out, tuple | list) else (out,), self._result_ports
+        if len(outs) != len(ports):
+            raise Error(
+                f"out must be an array, or a tuple with one or None, for each of: {_listed([p.name for p in ports])}"
+            )
+        chosen = None
+        for port, given in zip(ports, outs, strict=True):
+            if given is None:
+                continue
+            if port.is_sparse:
+                raise Error(f"out cannot take {port.name}, which is sparse")
+            library = self._libraries.of(given, "out")
+            if chosen is not None and (library is not chosen or sum(given is other for other in outs) > 1):
+                raise Error("out must hold different arrays, all of one library and on one device")
+            chosen = library
+        if chosen is not None and chosen is not libraries[-1]:
+            libraries[:] = self._ending_with(chosen, libraries)
+        return outs
+
+    def _lay_out(self, key: list[Any], operands: Sequence[Operand]) -> _Layout:
+        sizes, scalars = self._sizes.copy(), {}
+        for port, (_, packed) in zip(self.free_ports.values(), operands, strict=True):
+            sizes.bind(port.decl, packed.shape)
+            scalars |= packed.counts | {port.decl.is_bound.name: 0}
+        sizes.require(self._executor.executable.sizes)
+        outputs = [Output(port, _result_shape(port, sizes)) for port in self._result_ports]
+        return _Layout(key, [name for _, packed in operands for name in packed.arrays], scalars | sizes.values, outputs)
+
+    def _recover(self, entered: int) -> None:
+        """Nothing may still run on the caller's arrays, and the device gets back what can be spared."""
+        if entered:
+            with suppress(Error):
+                self._device.synchronize()
+        self._executor.free()
+        self._inputs.free()
+        self._outputs.free()
+
+    def _with_snapshots(self, operands: Sequence[Operand], scalars: Mapping[str, int]) -> Executor:
+        with self.on_device(list({library: None for library, _ in operands})) as executor:
+            return executor.with_operands(
+                {name: snapshot(lib, array) for lib, packed in operands for name, array in packed.arrays.items()},
+                scalars,
+            )
+
+    def _new_values(self, bound: _Bound, value: Any) -> Operand:
+        port, library = bound.port, self._libraries.of(value, bound.port.name)
+        given = library.unwrap(value, port.name) if isinstance(library, DeviceArrays) else library.to_host(value)
+        placement, shape = bound.placement, np.shape(given) if not hasattr(given, "shape") else tuple(given.shape)
+        is_list = (
+            placement is not None and math.prod(shape) == placement.given and (len(shape) == 1 or shape != bound.shape)
+        )
+        if placement is None or is_sparse(given) or not is_list:
+            return self._same_pattern(bound, library, value, shape)
+        if port.is_mask:
+            raise Error(f"{port.name} is a sparse bool, which is true at every entry and has no values to update")
+        if isinstance(library, DeviceArrays) and placement.is_identity:
+            stored = library.stored(given, port.decl.dtype)
+            if stored is not None:
+                return library, Packed(bound.shape, {port.values: stored}, {})
+        with naming(port.name):
+            stored = placement.store(numeric_array(library.to_host(value), "the values").reshape(-1), port.decl.dtype)
+        return self._libraries.host, Packed(bound.shape, {port.values: stored}, {})
+
+    def _same_pattern(self, bound: _Bound, library: Library, value: Any, shape: Shape) -> Operand:
+        """The values of a whole new operand."""
+        port = bound.port
+        if shape != bound.shape:
+            listed = f"its {bound.placement.given} values, or " if bound.placement else ""
+            raise Error(f"updating {port.name} takes {listed}an operand of shape {bound.shape}, not of shape {shape}")
+        holder, packed = library.pack(port, value)
+        pattern = [name for name in packed.arrays if name != port.values]
+        if packed.counts != bound.counts or not all(self._holds(n, holder.to_host(packed.arrays[n])) for n in pattern):
+            raise Error(f"the new {port.name} has another pattern than the bound one; bind it instead")
+        return holder, replace(packed, arrays={n: array for n, array in packed.arrays.items() if n == port.values})
+
+    def _holds(self, name: str, array: Any) -> bool:
+        with self.on_device() as executor:
+            memory = executor.bound_memory(name)
+            held = np.empty(memory.nbytes, np.uint8)
+            self._device.download(held, memory)
+        return np.array_equal(held, as_bytes(array))
+
+    def _check_names(self, inputs: Mapping[str, Any], ports: Mapping[str, Port]) -> None:
+        for name in inputs:
+            if name in self._bound:
+                is_argument = any(decl.name == name for decl in self._manifest.arguments)
+                raise Error(f"{name} is {'bound already; use update' if is_argument else 'compiled in'}")
+            if name not in ports:
+                hint = did_you_mean(name, list(ports)) or f"it takes {_listed(list(ports))}"
+                raise Error(f"{self._manifest.name} has no argument {name}; {hint}")
+
+
+def _result_shape(port: Port, sizes: Sizes) -> Shape:
+    try:
+        shape = tuple(formula(extent)(sizes.values) for extent in port.decl.shape)
+    except KeyError as missing:
+        raise Error(f"the shape of {port.name} depends on {missing}, which is not a size") from None
+    if not all(0 <= extent <= MAX_EXTENT for extent in shape):
+        known = ", ".join(f"{name} = {value}" for name, value in sizes.values.items())
+        raise Error(f"{port.name} would have the shape {shape}, as {known}; sizes lie between 0 and 2^63 - 1")
+    return shape
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names) or "none"

@@ -1,0 +1,138 @@
+"""Keep compiled programs on disk. The cache only ever saves time: whatever goes wrong with it, we compile."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from sparsec.diagnostics import Error, Source, SparsecWarning
+from sparsec.driver import Options, compile_source, deep_recursion
+from sparsec.ir.manifest import Manifest
+from sparsec.ir.manifest_text import from_comment, to_comment
+from sparsec.tensor import Array, Tensor
+
+MAX_ENTRIES = 512
+
+_SUFFIX = ".kernel"
+_WARNINGS_LOCK = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Artefact:
+    manifest: Manifest
+    code: bytes
+    warnings: tuple[str, ...]
+
+
+def compile_cached(source: Source, options: Options) -> Artefact:
+    """The passes' warnings are given again when their work is reused."""
+    key = _key(source, options)
+    path = _directory() / f"{key}{_SUFFIX}"
+    with deep_recursion():
+        artefact = _read(path, key)
+    if artefact is None:
+        artefact = _compile(source, options)
+        with suppress(OSError), deep_recursion():
+            _write(path, key, artefact)
+    for message in artefact.warnings:
+        warnings.warn(message, SparsecWarning, stacklevel=3)
+    return artefact
+
+
+def _directory() -> Path:
+    if chosen := os.environ.get("SPARSEC_CACHE_DIR"):
+        return Path(chosen)
+    from platformdirs import user_cache_path
+
+    return user_cache_path("sparsec")
+
+
+def _compile(source: Source, options: Options) -> Artefact:
+    with _WARNINGS_LOCK, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", SparsecWarning)
+        compilation = compile_source(source, options)
+        manifest, code = compilation.manifest, compilation.binary
+    for other in caught:
+        if other.category is not SparsecWarning:
+            warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
+    return Artefact(manifest, code, tuple(str(each.message) for each in caught if each.category is SparsecWarning))
+
+
+def _key(source: Source, options: Options) -> str:
+    settings = {field.name: getattr(options, field.name) for field in fields(options) if field.name != "const"}
+    machine = "" if options.for_gpu else _host_processor()
+    digest = hashlib.sha256(
+        json.dumps([_compiler(), machine, source.name, source.text, settings], sort_keys=True).encode()
+    )
+    for name, data in sorted(options.const.items()):
+        digest.update(json.dumps([name, data.shape, isinstance(data, Tensor)]).encode())
+        arrays: list[Array] = [data.coords, data.values] if isinstance(data, Tensor) else [data]
+        for array in arrays:
+            digest.update(f"{array.dtype.name}{array.shape}".encode())
+            digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+@cache
+def _compiler() -> str:
+    """A digest of our own source files, so that an edited checkout never runs stale code."""
+    import llvmlite
+
+    digest = hashlib.sha256(llvmlite.__version__.encode())
+    for path in sorted(_source_files(Path(__file__).parents[1])):
+        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def _source_files(root: Path) -> Iterator[Path]:
+    for folder, _, names in os.walk(root, followlinks=True):
+        yield from (Path(folder, name) for name in names if name.endswith(".py") and not name.startswith("."))
+
+
+@cache
+def _host_processor() -> str:
+    from llvmlite import binding
+
+    return f"{binding.get_process_triple()} {binding.get_host_cpu_name()} {binding.get_host_cpu_features().flatten()}"
+
+
+def _checksum(key: str, body: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + body).hexdigest().encode()
+
+
+def _read(path: Path, key: str) -> Artefact | None:
+    """An entry is a line with a checksum, a line of JSON, and the code."""
+    with suppress(OSError, Error):
+        checksum, _, body = path.read_bytes().partition(b"\n")
+        if checksum == _checksum(key, body):
+            header, _, code = body.partition(b"\n")
+            comment, messages = json.loads(header)
+            with suppress(OSError):
+                os.utime(path)
+            return Artefact(from_comment(comment or code.decode(), path.name), code, tuple(messages))
+    return None
+
+
+def _write(path: Path, key: str, artefact: Artefact) -> None:
+    comment = "" if artefact.manifest.chip else to_comment(artefact.manifest)  # PTX starts with its manifest.
+    body = json.dumps([comment, artefact.warnings]).encode() + b"\n" + artefact.code
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        draft = Path(scratch, "draft")
+        draft.write_bytes(_checksum(key, body) + b"\n" + body)
+        draft.replace(path)
+    entries = list(path.parent.glob(f"{'[0-9a-f]' * len(key)}{_SUFFIX}"))
+    if len(entries) > MAX_ENTRIES:
+        for unused in sorted(entries, key=os.path.getmtime)[: len(entries) - MAX_ENTRIES * 3 // 4]:
+            unused.unlink(missing_ok=True)

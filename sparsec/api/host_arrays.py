@@ -1,0 +1,123 @@
+"""Arrays on the host: NumPy's and SciPy's, `Tensor`s, and PyTorch's on the CPU."""
+
+from __future__ import annotations
+
+from ctypes import addressof, c_char
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from sparsec.api import torch_arrays
+from sparsec.api.library import Library, refuse_out
+from sparsec.api.ports import Port
+from sparsec.diagnostics import Error
+from sparsec.ir.encodings import DIA, coo
+from sparsec.ir.types import DType, Kind
+from sparsec.memory import require_dense, require_memory
+from sparsec.runtime.dense import Shape, from_storage
+from sparsec.runtime.device import ALIGNMENT, Memory
+from sparsec.runtime.operands import pack_operand
+from sparsec.runtime.packing import Packed
+from sparsec.runtime.unpacking import unpack
+from sparsec.tensor import Array, Tensor
+
+_FITS_EVERY_REAL = 65504.0
+_NO_COUNTS: dict[str, int] = {}
+_FEW_ROWS = 1 << 20
+"""Up to this many rows, or four an entry, csr costs little more than coo."""
+
+_numpy_type = cache(lambda dtype: dtype.numpy)
+
+
+class HostArrays(Library):
+    def pack(self, port: Port, value: Any) -> tuple[Library, Packed]:
+        if type(value) is not np.ndarray:
+            if type(value) is float and abs(value) <= _FITS_EVERY_REAL and port.dtype.kind == "f":
+                value = np.array(value, port.dtype)
+            else:
+                value = torch_arrays.on_host(value, port.name)
+        is_stored = type(value) is np.ndarray and port.is_row_major and value.dtype == port.dtype
+        if is_stored and value.ndim == port.rank and value.flags.c_contiguous:
+            return self, Packed(value.shape, {port.values: value}, _NO_COUNTS)
+        return self, pack_operand(port.decl, value)
+
+    def memory(self, array: Any) -> Memory | None:
+        if not self.device.is_host:
+            return None
+        try:
+            address = addressof(c_char.from_buffer(array))  # Three times as quick, but not for every array.
+        except (TypeError, ValueError, BufferError):
+            address = array.ctypes.data
+        return None if address % ALIGNMENT else Memory(address, array.nbytes, array)
+
+    def empty(self, length: int, dtype: DType) -> Any:
+        element = _numpy_type(dtype)
+        require_memory(length * element.itemsize, "the result")
+        return np.empty(length, element)
+
+    def storage_of_out(self, port: Port, out: Any, shape: Shape) -> Any:
+        array = out if type(out) is np.ndarray else torch_arrays.on_host(out, "out", written=True)
+        if not isinstance(array, np.ndarray):
+            raise Error(f"out must be a dense array to take {port.name}, not a {type(out).__name__}")
+        if array.shape != shape or array.dtype != port.dtype:
+            raise refuse_out(port, shape, array.shape, array.dtype)
+        flags = array.flags
+        if not flags.writeable:
+            raise Error(f"out is read-only, so it cannot take {port.name}")
+        if port.is_row_major and flags.c_contiguous and type(array) is np.ndarray:
+            return array
+        stored = np.asarray(array).transpose(port.order) if port.is_strided else None
+        return stored if stored is not None and stored.flags.c_contiguous else None
+
+    def assign(self, out: Any, result: Any) -> None:
+        torch_arrays.on_host(out, "out")[...] = result
+
+    def dense_result(self, port: Port, stored: Any, shape: Shape) -> Any:
+        if port.is_row_major:
+            return stored if port.rank == 1 else stored.reshape(shape) if shape else stored[0]
+        return from_storage(stored, port.decl.encoding, shape)
+
+    def sparse_result(self, port: Port, packed: Packed) -> Any:
+        if port.rank != 2:
+            return unpack(port.decl, packed)
+        from scipy import sparse
+
+        matrix = port.as_matrix(packed)
+        if matrix is None:
+            return _matrix_of_entries(port, unpack(port.decl, packed))
+        data = np.ones(len(matrix.indices), bool) if matrix.data is None else _for_scipy(port, matrix.data)
+        arrays = (data, _signed(matrix.indices), _signed(matrix.indptr))
+        result = getattr(sparse, f"{matrix.format}_array")(arrays, shape=matrix.shape)
+        result.has_canonical_format = True
+        return result
+
+    def to_host(self, value: Any) -> Any:
+        return torch_arrays.on_host(value, "it")
+
+
+def _matrix_of_entries(port: Port, entries: Tensor) -> Any:
+    from scipy import sparse
+
+    shape: Any = entries.shape
+    (rows, columns), values = entries.coords, _for_scipy(port, entries.values)
+    if port.decl.encoding.levels == DIA.levels:
+        offsets, diagonals = np.unique(columns.astype(np.int64) - rows, return_inverse=True)
+        require_dense((len(offsets), shape[1]), values.dtype)
+        data: Any = np.zeros((len(offsets), shape[1]), values.dtype)
+        data[diagonals, columns] = values
+        return sparse.dia_array((data, offsets), shape=shape)
+    matrix = sparse.coo_array((values, (rows, columns)), shape=shape)
+    matrix.has_canonical_format = True
+    is_hypersparse = shape[0] > max(_FEW_ROWS, 4 * entries.nnz)
+    return matrix if is_hypersparse or port.decl.encoding.levels == coo(2).levels else matrix.tocsr()
+
+
+def _for_scipy(port: Port, values: Array) -> Any:
+    """SciPy has no sparse arrays of 16-bit reals, and f32 holds them exactly."""
+    dtype = port.decl.dtype
+    return values.astype(np.float32) if dtype.kind is Kind.REAL and dtype.bits == 16 else values
+
+
+def _signed(indices: Array) -> Array:
+    return indices.view(f"i{indices.itemsize}") if indices.itemsize >= 4 else indices.astype(np.int32)

@@ -1,0 +1,105 @@
+"""`Kernel`: a compiled program, ready to be called."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from sparsec.api.binding import Binding
+from sparsec.api.libraries import Libraries
+from sparsec.api.ports import Port
+from sparsec.api.resident import ResidentCall
+from sparsec.diagnostics import Error
+from sparsec.ir.manifest import Manifest
+from sparsec.runtime.device import Device, OutOfMemory
+from sparsec.runtime.executor import Executable, Executor
+from sparsec.runtime.sizes import Sizes
+from sparsec.runtime.targets import open_device
+from sparsec.tensor import Array, Tensor
+
+
+class Kernel:
+    """What `sparsec.compile` returns. Any thread may use it; calls of one `Kernel` take turns."""
+
+    def __init__(
+        self, manifest: Manifest, code: bytes, target: str | Device, sizes: Mapping[str, int] | None = None
+    ) -> None:
+        self.manifest = manifest
+        self.device = target if isinstance(target, Device) else open_device(target, manifest.chip)
+        self._lock = threading.RLock()
+        self.device.enter()
+        try:
+            executable = Executable(manifest, code, self.device)
+        finally:
+            self.device.leave()
+        unbound = Binding(Executor(executable), Libraries(self.device), _known_sizes(executable, sizes or {}), {})
+        constants = {decl.name: data for decl, data in manifest.constants.items()}
+        self._binding = unbound.bind(constants, {decl.name: Port(decl) for decl in manifest.constants})
+
+    @property
+    def target(self) -> str:
+        """Where it runs: "cuda", "cpu" or "sim"."""
+        return self.device.name
+
+    def __call__(self, /, *unnamed: Any, out: Any = None, **inputs: Any) -> Any:
+        """The result, or a tuple of several. `out` takes a dense result, or is a tuple of arrays and Nones."""
+        if unnamed:
+            raise Error(f"arguments go by name, as in {self._signature('=...')}")
+        try:
+            with self._lock:
+                results = self._binding.call(inputs, out)
+        except MemoryError:
+            raise OutOfMemory(f"{self.manifest.name} ran out of memory") from None
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def bind(self, /, **inputs: Any) -> Kernel:
+        """A kernel without these arguments. A snapshot of each is packed, analysed and uploaded now."""
+        bound = copy.copy(self)
+        bound._lock = threading.RLock()
+        try:
+            with self._lock:
+                bound._binding = self._binding.bind(inputs, self._binding.free_ports)
+        except MemoryError:
+            raise OutOfMemory(f"binding {', '.join(inputs)} ran out of memory") from None
+        return bound
+
+    def update(self, /, **inputs: Any) -> None:
+        """Give bound arguments new values: for a sparse one, a value an entry, in the order first given."""
+        try:
+            with self._lock:
+                self._binding.update(inputs)
+        except MemoryError:
+            raise OutOfMemory(f"updating {', '.join(inputs)} ran out of memory") from None
+
+    def entries(self, /, **inputs: Any) -> dict[str, Tensor | Array]:
+        """For sparsec's own tools: call with operands on the host, and give each result by name, never as SciPy's."""
+        try:
+            with self._lock:
+                results = self._binding.call(inputs, None, as_entries=True)
+        except MemoryError:
+            raise OutOfMemory(f"{self.manifest.name} ran out of memory") from None
+        values = [result if isinstance(result, Tensor) else np.asarray(result) for result in results]
+        return {decl.name: value for decl, value in zip(self.manifest.results, values, strict=True)}
+
+    def resident(self, /, **inputs: Any) -> ResidentCall:
+        """For sparsec's own tools: a call that can be timed without its transfers."""
+        return ResidentCall(self.bind()._binding, self.device, inputs)
+
+    def __repr__(self) -> str:
+        results = ", ".join(decl.name for decl in self.manifest.results)
+        return f"<sparsec.Kernel {self._signature()} -> ({results}) on {self.target}>"
+
+    def _signature(self, suffix: str = "") -> str:
+        return f"{self.manifest.name}({', '.join(name + suffix for name in self._binding.free_ports)})"
+
+
+def _known_sizes(executable: Executable, given: Mapping[str, int]) -> Sizes:
+    fixed = executable.manifest.origin.sizes
+    for name, value in given.items():
+        if fixed.get(name, value) != value:
+            raise Error(f"size {name} was compiled in as {fixed[name]}, so it cannot be {value}")
+    return Sizes({**fixed, **given})

@@ -1,0 +1,57 @@
+"""What a call needs of the library whose arrays it takes and gives."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from sparsec.api.ports import Port
+from sparsec.diagnostics import Error
+from sparsec.ir.types import DType
+from sparsec.runtime.dense import Shape
+from sparsec.runtime.device import Device, Memory
+from sparsec.runtime.packing import Packed
+from sparsec.tensor import Array
+
+
+class Library(ABC):
+    """Its own operations run on its current stream. So those that feed a kernel come before `Device.enter`."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    def stream(self) -> int:
+        return 0
+
+    @abstractmethod
+    def pack(self, port: Port, value: Any) -> tuple[Library, Packed]:
+        """Validate an operand and lay it out. The library that is returned holds the arrays."""
+
+    @abstractmethod
+    def memory(self, array: Any) -> Memory | None:
+        """The memory of a contiguous array, if kernels can work on it in place."""
+
+    @abstractmethod
+    def empty(self, length: int, dtype: DType) -> Any: ...
+
+    @abstractmethod
+    def storage_of_out(self, port: Port, out: Any, shape: Shape) -> Any:
+        """Raise unless `out` can take the result. Return it with the levels for axes if that is contiguous, or None."""
+
+    @abstractmethod
+    def assign(self, out: Any, result: Any) -> None: ...
+
+    @abstractmethod
+    def dense_result(self, port: Port, stored: Any, shape: Shape) -> Any: ...
+
+    @abstractmethod
+    def sparse_result(self, port: Port, packed: Packed) -> Any: ...
+
+    @abstractmethod
+    def to_host(self, value: Any) -> Array | Any:
+        """A dense array as NumPy's, and a sparse one in a form that `pack_operand` takes."""
+
+
+def refuse_out(port: Port, shape: Shape, given_shape: Shape, given_type: object) -> Error:
+    wanted = f"shape {shape} and type {port.decl.dtype}"
+    return Error(f"out must have {wanted} to take {port.name}, not shape {given_shape} and type {given_type}")

@@ -1,0 +1,50 @@
+"""An argument or a result, with what every call asks about it worked out once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sparsec.ir.encodings import bsr
+from sparsec.ir.storage import TensorDecl
+from sparsec.ir.types import DType
+from sparsec.runtime.dense import Shape
+from sparsec.runtime.operands import RawMatrix, compressed_format
+from sparsec.runtime.packing import Packed
+
+
+class Port:
+    def __init__(self, decl: TensorDecl) -> None:
+        self.decl, self.name, self.rank, self.is_sparse = decl, decl.name, decl.rank, decl.is_sparse
+        self.values, self.dtype = decl.values.name, decl.dtype.numpy
+        self.is_strided = not self.is_sparse and decl.encoding.is_permutation
+        """Whether an array with suitable strides is its storage."""
+        self.order = tuple(level.axis.dimension for level in decl.encoding.levels)
+        self.inverse_order = tuple(sorted(range(len(self.order)), key=self.order.__getitem__))
+        self.is_row_major = self.is_strided and self.order == tuple(range(self.rank))
+        self.block = _block_shape(decl)
+        self.format = "bsr" if self.block else compressed_format(decl)
+        """The matrix format of other libraries that has the same arrays, if there is one."""
+
+    def as_matrix(self, packed: Packed) -> RawMatrix | None:
+        """The packed arrays in that format, whose `data` is None if the tensor stores no values."""
+        if self.format is None or (self.block and any(map(int.__mod__, packed.shape, self.block))):
+            return None
+        data: Any = packed.arrays.get(self.values)
+        indptr, indices = packed.arrays[self.decl.positions(1).name], packed.arrays[self.decl.coordinates(1).name]
+        if self.block:
+            data = data.reshape(len(indices), *self.block)
+        return RawMatrix(self.format, indptr, indices, data, packed.shape)
+
+    @property
+    def has_signed_indices(self) -> bool:
+        """Whether other libraries can read its positions and coordinates as they are."""
+        return self.decl.encoding.position_width == self.decl.encoding.coordinate_width >= 32
+
+    @property
+    def is_mask(self) -> bool:
+        return self.is_sparse and self.decl.dtype is DType.BOOL
+
+
+def _block_shape(decl: TensorDecl) -> Shape:
+    sizes = [getattr(level.axis, "size", 0) for level in decl.encoding.levels]
+    return (sizes[0], sizes[1]) if len(sizes) == 4 and decl.encoding.levels == bsr(*sizes[:2]).levels else ()

@@ -1,0 +1,34 @@
+"""A call whose inputs and results stay on the device, so that timing it measures no transfers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from sparsec.api.binding import Binding
+from sparsec.api.staging import Staging
+from sparsec.ir.storage import Buffer
+from sparsec.runtime.device import Device, Memory
+
+
+class ResidentCall:
+    """The inputs are moved once, but are not bound: each run prepares from them anew, as a call does."""
+
+    def __init__(self, binding: Binding, device: Device, inputs: Mapping[str, Any]) -> None:
+        self._binding, self._device, self._results = binding, device, Staging(device)
+        operands, self._layout, libraries = binding.accept(inputs)
+        with binding.on_device(libraries) as self._executor:
+            self._memories = binding.place(operands)
+            self._run()
+            device.synchronize()
+
+    def time(self, repeats: int = 1) -> float:
+        """The seconds of one run, averaged over that many in a row."""
+        with self._binding.on_device():
+            return self._device.time(self._run, repeats)
+
+    def _run(self) -> None:
+        self._executor.run(self._layout.names, self._memories, self._layout.scalars, self._provide)
+
+    def _provide(self, buffer: Buffer, length: int) -> Memory:
+        return self._results.reserve(buffer.name, length * buffer.element.bytes)

@@ -1,0 +1,76 @@
+"""Write a manifest as the leading comment of a PTX file, and read it back."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from sparsec.diagnostics import Error
+from sparsec.ir.json_codecs import Malformed, expect, integer, lay_out, read_member
+from sparsec.ir.manifest import Manifest
+from sparsec.ir.manifest_schema import MANIFEST
+from sparsec.version import VERSION
+
+FORMAT_VERSION = 1
+
+_FORMAT = "sparsec manifest"
+_COMMENT = re.compile(r"(?://[^\n]*(?:\n|\Z))*+")
+_SHARED = {"kind": "constant"}
+"""Stands, among the operands that the user compiled in, for one that is still the constant of that name."""
+
+
+def to_comment(manifest: Manifest) -> str:
+    """JSON escapes all but printable ASCII, so no text of the user's can end the comment."""
+    data = {"format": _FORMAT, "version": FORMAT_VERSION, **MANIFEST.write(manifest)}
+    given = data["origin"]["constants"]
+    for constant in data["constants"]:
+        if given.get(constant["tensor"]["name"]) == constant["data"]:
+            given[constant["tensor"]["name"]] = _SHARED
+    return "".join(f"// {line}\n" for line in lay_out(data)) + "\n"
+
+
+def has_manifest(text: str) -> bool:
+    return re.match(rf'[\s/]*\{{[\s/]*"format": "{_FORMAT}"', text) is not None
+
+
+def from_comment(text: str, file_name: str) -> Manifest:
+    comment = _COMMENT.match(text.lstrip())
+    assert comment is not None
+    body = "\n".join(line[2:] for line in comment.group().split("\n")).lstrip()
+    if _FORMAT not in body:
+        raise Error(f"{file_name} does not start with a sparsec manifest; make it with `sparsec compile`")
+    try:
+        return _read(json.JSONDecoder().raw_decode(body)[0])
+    except json.JSONDecodeError as fault:
+        raise Error(f"{file_name}:{fault.lineno}: the manifest is damaged: {fault.msg}") from None
+    except Malformed as fault:
+        path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in fault.path).lstrip(".")
+        raise Error(f"{file_name}: the manifest is damaged at {path or 'its top'}: {fault}") from None
+    except (RecursionError, ValueError):
+        raise Error(f"{file_name}: the manifest is damaged: it nests too deeply, or a number is too long") from None
+    except Error as error:
+        raise Error(f"{file_name}: {error}") from None
+
+
+def _read(data: Any) -> Manifest:
+    version = read_member(data, "version", integer(1, 2**31))
+    if version > FORMAT_VERSION:
+        raise Error(
+            f"its manifest has version {version}, but sparsec {VERSION} reads only up to version {FORMAT_VERSION}; "
+            "upgrade sparsec, or compile the spec again"
+        )
+    _copy_shared_constants(data)
+    manifest: Manifest = MANIFEST.read(data)
+    for decls in ((*manifest.arguments, *manifest.constants), manifest.results):
+        expect(len({decl.name for decl in decls}) == len(decls), "tensors with different names")
+    return manifest
+
+
+def _copy_shared_constants(data: Any) -> None:
+    match data:
+        case {"origin": {"constants": dict(given)}, "constants": list(constants)}:
+            for constant in constants:
+                match constant:
+                    case {"tensor": {"name": str(name)}, "data": shared} if given.get(name) == _SHARED:
+                        given[name] = shared

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,11 @@ class Place:
     size: int
     threads: Array
     chosen: Array | slice
+    agents: Array | None = None  # who does the work, if the threads only ask for it
+
+    @property
+    def owners(self) -> Array:
+        return self.threads if self.agents is None else self.agents
 
     @property
     def shadow(self) -> Shadow:
@@ -45,18 +51,11 @@ class Place:
         if self.region.space in ("const", "param") and kind.writes:
             raise Fault(f"it writes {self.region}")
         if self.region.space not in ("const", "param", "local"):
+            stamps = self.batch.order.stamp(self.owners, instruction)
             try:
-                self.shadow.access(kind, self.offsets, self.size, self.threads, self.batch.order, instruction)
+                self.shadow.access(kind, self.offsets, self.size, self.threads, stamps, self.batch.order)
             except Conflict as conflict:
                 raise self._explain(kind, conflict) from None
-
-    def begin(self, kind: Access, instruction: Instruction) -> None:
-        """Start an asynchronous access, which lasts until `end`."""
-        self.access(kind, instruction)
-        self.shadow.begin(kind, self.offsets, self.size)
-
-    def end(self, kind: Access, agents: Array, instruction: Instruction) -> None:
-        self.shadow.end(kind, self.offsets, self.size, self.batch.order.stamp(agents, instruction))
 
     def require_proxy_fence(self) -> None:
         """The asynchronous proxy sees what threads wrote only after a fence between the proxies."""
@@ -77,7 +76,8 @@ class Place:
                 statistics.global_bytes_read += self.size * len(self.offsets)
 
     def select(self, chosen: Array) -> Place:
-        return Place(self.batch, self.region, self.offsets[chosen], self.size, self.threads[chosen], chosen)
+        offsets, threads = self.offsets[chosen], self.threads[chosen]
+        return Place(self.batch, self.region, offsets, self.size, threads, chosen, self.owners[chosen])
 
     def _explain(self, kind: Access, conflict: Conflict) -> Fault:
         batch = self.batch
@@ -147,3 +147,16 @@ def gather(places: list[Place], count: int) -> Array:
     for place in places:
         rows[place.chosen] = place.read()
     return rows
+
+
+def locate_prefixes(
+    batch: Batch, threads: Array, addresses: Array, lengths: Array, size: int
+) -> Iterator[tuple[Place, Array, slice]]:
+    """Places that cover the first `lengths` bytes of chunks of global memory, with their chunks and bytes in those."""
+    for length in map(int, np.unique(lengths[lengths > 0])):
+        chunks = (lengths == length).nonzero()[0]
+        require_alignment(batch, threads[chunks], addresses[chunks], size)
+        piece = length & -length
+        for start in range(0, length, piece):
+            for place in locate(batch, threads[chunks], "global", addresses[chunks] + start, piece):
+                yield place, chunks[place.chosen], slice(start, start + piece)

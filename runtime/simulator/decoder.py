@@ -36,6 +36,7 @@ class Context:
     addresses: dict[str, int]  # of variables, each in its own space
     parameter_offsets: dict[str, int]
     read_registers: set[str] = field(default_factory=set)  # complete once every instruction is decoded
+    accumulators: set[str] = field(default_factory=set)  # registers that may hold the result of a wgmma
     needs_wide_clocks: bool = False
     polls: bool = False  # whether a thread may spin until another writes
 
@@ -175,3 +176,9 @@ class Decoder:
 
 def do_nothing(group: Group) -> None:
     """The action of a hint, or of an instruction whose gates do all its work."""
+
+
+def ignore(decoder: Decoder) -> Action:
+    """The builder for hints, whatever their modifiers."""
+    decoder.modifiers.clear()
+    return do_nothing

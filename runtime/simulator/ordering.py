@@ -62,6 +62,10 @@ class Ordering:
     def _proxy_fenced(self) -> Array:
         return np.zeros(self._threads, np.int64)
 
+    @cached_property
+    def _last_strong_read(self) -> Array:
+        return np.zeros(self._threads, np.int64)
+
     def stamp(self, agents: Array, instruction: Instruction) -> Array:
         self.history.instructions.append(instruction)
         return agents + ((self.now << AGENT_BITS) + self._first_agent)
@@ -73,8 +77,9 @@ class Ordering:
         agent = (stamp & AGENT_MASK) - self._first_agent
         return agent if 0 <= agent < self._threads else None
 
-    def async_agents(self, blocks: Array, key: Hashable) -> Array:
-        return self._threads + blocks * ASYNC_AGENTS + (self.async_column(key) - self._width)
+    def async_agents(self, threads: Array, key: Hashable) -> Array:
+        """For each thread, the agent of that name in its block."""
+        return threads // self._width * ASYNC_AGENTS + (self._threads + self.async_column(key) - self._width)
 
     def async_column(self, key: Hashable) -> int:
         column = self._async_columns.setdefault(key, len(self._async_columns))
@@ -141,12 +146,15 @@ class Ordering:
         """Put the threads after all that an asynchronous agent has done."""
         self._clocks[threads, self.async_column(key)] = self.now
 
+    def note_strong_read(self, threads: Array) -> None:
+        self._last_strong_read[threads] = self.now
+
     def fence(self, threads: Array, releases: bool, acquires: bool) -> None:
-        """A release orders what came before it with all that follows any later acquire, whichever flag links them."""
+        """A release pairs with any acquire that follows a later strong read, whichever flag that read."""
         if self._acquired is None:
             self._acquired = np.zeros(self._threads, np.int64)
         if acquires:
-            self._acquired[threads] = self.now
+            self._acquired[threads] = self._last_strong_read[threads]
         if releases:
             released = self.history.released[self._first_agent :][: self._threads]
             for times, size in ((self._block_time, self._width), (self._warp_time, 32)):

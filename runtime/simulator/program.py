@@ -10,6 +10,7 @@ from sparsec.runtime.simulator.decoder import Action, Context, Decoder, Gate, Re
 from sparsec.runtime.simulator.errors import Fault
 from sparsec.runtime.simulator.flow import schedule_order
 from sparsec.runtime.simulator.instructions import find_builder
+from sparsec.runtime.simulator.instructions.accumulators import guard_accumulators, track_accumulators
 from sparsec.runtime.simulator.scalars import PRED, U32
 from sparsec.runtime.simulator.syntax import Instruction, Kernel, Operand, Symbol, Variable
 
@@ -56,6 +57,7 @@ class Program:
         local_offsets, self.local_bytes = _lay_out((each for each in variables if each.space == "local"), 0)
         parameter_offsets, self.parameter_bytes = _lay_out(kernel.parameters, 0)
         self.context = Context(kernel, addresses | shared_offsets | local_offsets, parameter_offsets)
+        track_accumulators(self.context)
         self.blocks = _Assembler(self.context).assemble()
 
 
@@ -130,7 +132,7 @@ class _Assembler:
     def _add_steps(self, index: int, instruction: Instruction) -> None:
         build, modifiers = find_builder(instruction.opcode)
         decoder = Decoder(self._context, index, modifiers)
-        action = build(decoder)
+        action = guard_accumulators(decoder, build(decoder))
         if decoder.modifiers:
             raise Fault(f"unknown instruction: .{decoder.modifiers[0]} is not simulated here")
         for part in (*decoder.prelude, action):

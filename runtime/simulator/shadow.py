@@ -13,7 +13,6 @@ import numpy as np
 
 from sparsec.runtime.simulator.ordering import AGENT_MASK, Ordering
 from sparsec.runtime.simulator.scalars import Array
-from sparsec.runtime.simulator.syntax import Instruction
 
 LARGEST_CELL = 16
 
@@ -59,19 +58,18 @@ class Shadow:
         self._stamps: dict[Access, list[Array]] = {}
         self._in_flight: dict[Access, Array] = {}  # how many asynchronous accesses have not been waited for
 
-    def access(self, kind: Access, offsets: Array, size: int, threads: Array, order: Ordering, by: Instruction) -> None:
-        cells, threads = self._cells(offsets, size, threads)
+    def access(self, kind: Access, offsets: Array, size: int, threads: Array, stamps: Array, order: Ordering) -> None:
+        cells, threads, stamps = self._cells(offsets, size, threads, stamps)
         for earlier in _CONFLICTS[kind]:
             if earlier in self._stamps:
                 self._check(kind, earlier, cells, threads, order)
-        stamps = order.stamp(threads, by)
         self._record(kind, cells, stamps)
         if kind is Access.WRITE and (lost := self._stamps[kind][0].take(cells) != stamps).any():
             raise self._conflict("races with {}", int(lost.argmax()), cells, threads, kind)
 
     def begin(self, kind: Access, offsets: Array, size: int) -> None:
         """Keep an access that was just made going, until `end`."""
-        cells, _ = self._cells(offsets, size, offsets)
+        (cells,) = self._cells(offsets, size)
         if kind not in self._in_flight:
             self._in_flight[kind] = np.zeros(self._nbytes // self._cell_size, np.int32)
         np.add.at(self._in_flight[kind], cells, np.int32(1))
@@ -89,16 +87,17 @@ class Shadow:
                 if place is not None:
                     raise self._conflict("needs a fence.proxy.async after {}", place, cells, threads, kind)
 
-    def _cells(self, offsets: Array, size: int, companion: Array) -> tuple[Array, Array]:
+    def _cells(self, offsets: Array, size: int, *companions: Array) -> tuple[Array, ...]:
+        """The cells that the accesses cover, and each companion with an element for each of those."""
         if size < self._cell_size:
             factor, self._cell_size = self._cell_size // size, size
             self._stamps = {kind: [plane.repeat(factor) for plane in planes] for kind, planes in self._stamps.items()}
             self._in_flight = {kind: plane.repeat(factor) for kind, plane in self._in_flight.items()}
         cells = offsets >> self._cell_size.bit_length() - 1
         if size == self._cell_size:
-            return cells, companion
+            return cells, *companions
         count = size // self._cell_size
-        return (cells + np.arange(count)[:, None]).ravel(), np.concatenate([companion] * count)
+        return (cells + np.arange(count)[:, None]).ravel(), *(np.concatenate([each] * count) for each in companions)
 
     def _check(self, kind: Access, earlier: Access, cells: Array, threads: Array, order: Ordering) -> None:
         if earlier in self._in_flight and (busy := self._in_flight[earlier].take(cells)).any():

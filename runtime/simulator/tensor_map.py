@@ -12,7 +12,7 @@ from sparsec.runtime.simulator.scalars import Array
 
 ENCODED_BYTES = 128
 _MAGIC = b"tensor map"
-_LAYOUT = struct.Struct("<10sBBBQ5Q4Q5H5B12x")
+_LAYOUT = struct.Struct("<10sBBBQ5Q4Q5H5B20x")
 _MAX_RANK = 5
 
 

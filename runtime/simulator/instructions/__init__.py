@@ -3,19 +3,38 @@
 from sparsec.runtime.simulator.decoder import Builder
 from sparsec.runtime.simulator.errors import Fault
 from sparsec.runtime.simulator.instructions import (
+    async_copy,
     atomic,
     barrier,
     bitwise,
+    bulk_copy,
     convert,
     floating,
     integer,
+    matrix,
+    mbarrier,
     move,
     transfer,
     warp,
+    warpgroup,
 )
 from sparsec.runtime.simulator.scalars import TYPES
 
-_FAMILIES = (atomic, barrier, bitwise, convert, integer, move, transfer, warp)
+_FAMILIES = (
+    async_copy,
+    atomic,
+    barrier,
+    bitwise,
+    bulk_copy,
+    convert,
+    integer,
+    matrix,
+    mbarrier,
+    move,
+    transfer,
+    warp,
+    warpgroup,
+)
 _BUILDERS: dict[str, Builder] = {name: build for family in _FAMILIES for name, build in family.BUILDERS.items()}
 
 

@@ -112,6 +112,7 @@ def _atomic(has_result: bool, decoder: Decoder) -> Action:
                 memory[cells] = flush_subnormals(memory[cells])
         for write, columns in zip(writers, np.split(found, count, axis=1), strict=False):
             write(group, columns if scalar.elements > 1 else columns[:, 0])
+        batch.order.note_strong_read(group.threads)
         if semantics in ("acquire", "acq_rel"):
             batch.order.fence(group.threads, releases=False, acquires=True)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from sparsec.runtime.simulator.addressing import gather, locate
 from sparsec.runtime.simulator.batch import Group
-from sparsec.runtime.simulator.decoder import Action, Builder, Decoder, Writer, do_nothing
+from sparsec.runtime.simulator.decoder import Action, Builder, Decoder, Writer, ignore
 from sparsec.runtime.simulator.errors import Fault
 from sparsec.runtime.simulator.scalars import U64, Scalar
 from sparsec.runtime.simulator.shadow import LARGEST_CELL, Access
@@ -59,6 +59,8 @@ def _load(decoder: Decoder) -> Action:
             place.count(kind)
         for write, column in zip(writers, gather(places, group.size).view(dtype).T, strict=True):
             write(group, column)
+        if kind is Access.STRONG_READ:
+            group.batch.order.note_strong_read(group.threads)
         if semantics == "acquire":
             group.batch.order.fence(group.threads, releases=False, acquires=True)
 
@@ -98,11 +100,6 @@ def _store(decoder: Decoder) -> Action:
     return run
 
 
-def _hint(decoder: Decoder) -> Action:
-    decoder.modifiers.clear()
-    return do_nothing
-
-
 def _create_policy(decoder: Decoder) -> Action:
     decoder.modifiers.clear()
     write = decoder.writer(decoder.operands[0], U64)
@@ -114,6 +111,6 @@ BUILDERS: dict[str, Builder] = {
     "ldu": _load,
     "st": _store,
     "createpolicy": _create_policy,
-    "prefetch": _hint,
-    "nanosleep": _hint,
+    "prefetch": ignore,
+    "nanosleep": ignore,
 }

@@ -23,12 +23,12 @@ from sparsec.passes.base import Remark
 from sparsec.passes.gpu_target import GpuTarget
 from sparsec.passes.manager import Observer, PassRun, run_passes
 from sparsec.passes.plan import Plan, format_plan, plan_pipeline
+from sparsec.runtime.targets import TARGETS
 from sparsec.tensor import Array, Tensor
 
 if TYPE_CHECKING:
     from sparsec.codegen import Code
 
-TARGETS = ("cuda", "cpu", "sim")
 DEFAULT_CHIP = "sm_80"
 
 _MAX_SOURCE_CHARACTERS = 1 << 26
@@ -167,6 +167,13 @@ def parse_source(source: Source, options: Options) -> tuple[Program, dict[str, i
     arguments = tuple(tensor for tensor in program.arguments if tensor.name not in data)
     constants = {tensor: data[tensor.name] for tensor in program.arguments if tensor.name in data}
     return replace(program, arguments=arguments, constants=constants), dict(sorted(sizes.items()))
+
+
+def embedded_spec(manifest: Manifest, file_name: str) -> tuple[Source, Options]:
+    """What compiles a manifest's kernel for the CPU. Its pipeline, which may be a GPU's, is left behind."""
+    origin = manifest.origin
+    options = Options("cpu", None, None, origin.sizes, origin.constants, manifest.name, origin.deterministic)
+    return Source(f"the spec in {file_name}", origin.spec), options
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from sparsec.ir.printer import format_declaration
 from sparsec.ir.scalar import Var, evaluate
 from sparsec.ir.storage import TensorDecl
 from sparsec.runtime import files
-from sparsec.runtime.operands import fit_open_shapes
+from sparsec.runtime.sizes import fit_open_shapes
 from sparsec.runtime.validation import naming
 from sparsec.tensor import Array, Tensor
 

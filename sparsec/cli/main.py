@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import pkgutil
 import shlex
 import sys
@@ -50,12 +52,14 @@ def cli() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    if arguments is None:
+        arguments = sys.argv[1:]
+        _collect_seldom()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", SparsecWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            return int(cli.main(arguments, _PROGRAM, standalone_mode=False) or Status.DONE)
+            return int(cli.main(list(arguments), _PROGRAM, standalone_mode=False) or Status.DONE)
     except click.ClickException as fault:
         fault.show()
         return fault.exit_code
@@ -70,6 +74,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say(f"internal error: this is a bug in {_PROGRAM} {VERSION}. Please report it, with the files that this reads:")
         say(f"  {shlex.join([_PROGRAM, *arguments])}")
         return Status.BUG
+
+
+def _collect_seldom() -> None:
+    """Importing and exiting free next to nothing, yet the collector spends a tenth of a short run on them."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _report_refusal(fault: Exception) -> None:

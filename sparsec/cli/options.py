@@ -13,7 +13,7 @@ from click.shell_completion import CompletionItem
 
 from sparsec.cli.tracing import Tracer
 from sparsec.diagnostics import Source
-from sparsec.driver import TARGETS, Compilation, Options, compile_source, parse_source
+from sparsec.driver import Compilation, Options, compile_source, parse_source
 from sparsec.ir.chips import CHIPS
 from sparsec.passes.registry import all_passes
 from sparsec.passes.sparsifier import Sparsifier
@@ -142,7 +142,7 @@ _COMPILING = (
 
 def compiling(default_target: str) -> Callable[[Command], Command]:
     """Give a command the shared options. It receives them as its parameter `settings`."""
-    choices = click.Choice(["auto", *TARGETS])
+    choices = click.Choice(["auto", *targets.TARGETS])
     target = click.option("--target", type=choices, default=default_target, show_default=True, help="What to run on.")
 
     def decorate(command: Command) -> Command:

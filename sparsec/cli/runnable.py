@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from sparsec.api import Kernel
 from sparsec.cli.console import say
 from sparsec.cli.options import Settings
-from sparsec.diagnostics import Error, Source
-from sparsec.driver import Options, compile_source, deep_recursion, parse_source, read_source
+from sparsec.diagnostics import Error
+from sparsec.driver import compile_source, deep_recursion, embedded_spec, parse_source, read_source
 from sparsec.ir.manifest import Manifest
 from sparsec.ir.manifest_text import from_comment, has_manifest
 from sparsec.ir.program import Program
@@ -34,7 +34,7 @@ class Runnable:
 
     def program(self) -> Program:
         """As the front end gives it, for the reference evaluator."""
-        return parse_source(*_origin(self.name, self.manifest))[0]
+        return parse_source(*embedded_spec(self.manifest, self.name))[0]
 
 
 def load_runnable(path: str, settings: Settings) -> Runnable:
@@ -47,20 +47,13 @@ def load_runnable(path: str, settings: Settings) -> Runnable:
     with deep_recursion():
         manifest = from_comment(source.text, path)
     _check_settings(path, manifest, settings)
-    sizes = {**settings.sizes, **manifest.origin.sizes}
+    sizes = {**manifest.origin.sizes, **settings.sizes}
     if target != "cpu":
         return Runnable(path, manifest, source.text.encode(), target, sizes)
     reason = "no GPU is usable" if settings.target == "auto" else "the CPU cannot run PTX"
     say(f"note: {reason}, so the spec in {path} is compiled for the CPU; --target sim would run the PTX itself")
-    compilation = compile_source(*_origin(path, manifest), settings.tracer)
+    compilation = compile_source(*embedded_spec(manifest, path), settings.tracer)
     return Runnable(path, compilation.manifest, compilation.binary, target, sizes)
-
-
-def _origin(path: str, manifest: Manifest) -> tuple[Source, Options]:
-    """What compiles the same kernel for the CPU. The pipeline, which was made for a GPU, is left behind."""
-    origin = manifest.origin
-    options = Options("cpu", None, None, origin.sizes, origin.constants, manifest.name, origin.deterministic)
-    return Source(f"<the spec in {path}>", origin.spec), options
 
 
 def _check_settings(path: str, manifest: Manifest, settings: Settings) -> None:
@@ -71,7 +64,6 @@ def _check_settings(path: str, manifest: Manifest, settings: Settings) -> None:
         "--kernel": settings.kernel not in (None, manifest.name),
         "--gpu-chip": settings.gpu_chip not in (None, manifest.chip),
         "--deterministic": settings.deterministic and not origin.deterministic,
-        "--size": any(origin.sizes.get(name, size) != size for name, size in settings.sizes.items()),
     }
     for option, differs in changes.items():
         if differs:

@@ -42,7 +42,8 @@ def _statistics(numbers: Array) -> list[str]:
             facts = [f"largest magnitude {np.fmax.reduce(abs(numbers), axis=None):.7g}"]
         else:
             lowest, highest = (extreme.reduce(numbers, axis=None) for extreme in (np.fmin, np.fmax))
-            facts = [f"min {lowest!s}", f"max {highest!s}"]
+            style = ".7g" if kind == "f" else "d"
+            facts = [f"min {lowest:{style}}", f"max {highest:{style}}"]
     nans = np.count_nonzero(numbers != numbers)
     return [*facts, f"sum {total:.10g}"] + [f"{nans} NaN"] * bool(nans)
 

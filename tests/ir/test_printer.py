@@ -43,7 +43,8 @@ def test_expressions_have_just_the_parentheses_they_need(text):
 
 
 @pytest.mark.parametrize(
-    "name", ["dense", "colmajor", "csr", "csc", "coo", "dcsr", "dcsc", "ell", "dia"] + ["bsr(2, 3)", "sell(32)", "nm(2, 4)"]
+    "name",
+    ["dense", "colmajor", "csr", "csc", "coo", "dcsr", "dcsc", "ell", "dia", "bsr(2, 3)", "sell(32)", "nm(2, 4)"],
 )
 def test_named_encodings_print_by_name(name):
     assert format_encoding(parse_encoding(name, 2)) == name

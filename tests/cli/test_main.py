@@ -1,0 +1,85 @@
+"""Exit statuses, and what only a process of its own can show."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sparsec import driver
+
+SCRIPT = Path(__file__).parents[2] / "bin" / "sparsec"
+
+
+def process(*words, python=(), **options):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+    return subprocess.run([sys.executable, *python, SCRIPT, *words], **options)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "",
+        "compil",
+        "compile",
+        "compile spmv.spec --target gpu",
+        "compile spmv.spec --size M=-1",
+        "compile spmv.spec --size M=1 --size M=2",
+        "run spmv.spec A.mtx",
+        "run spmv.spec --rtol nan",
+        "info --plot p.png",
+    ],
+)
+def test_bad_usage(sparsec, line):
+    assert "Usage:" in sparsec(line, status=2).err
+
+
+def test_help_and_version(sparsec):
+    assert all(name in sparsec("--help").out for name in ("compile", "run", "opt", "passes", "info"))
+    assert sparsec("--version").out.startswith("sparsec ")
+
+
+def test_a_bug_gives_the_command_that_reproduces_it(sparsec, monkeypatch):
+    monkeypatch.setattr(driver, "parse", lambda *_: 1 / 0)
+    line = "compile spmv.spec --pass-pipeline 'sparsification{on=y optional}'"
+    assert sparsec(line, status=70).err.endswith(f"  sparsec {line}\n")
+
+
+@pytest.mark.usefixtures("sparsec")
+def test_a_closed_pipe_is_one_message():
+    reading, writing = os.pipe()
+    os.close(reading)
+    outcome = process("opt", "spmv.spec", stdout=writing)
+    os.close(writing)
+    assert (outcome.returncode, outcome.stderr) == (1, "error: cannot write to standard output: Broken pipe\n")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_is_one_message(sparsec):
+    assert (
+        sparsec("compile spmv.spec -o /dev/full", status=1).err
+        == "error: cannot write /dev/full: No space left on device\n"
+    )
+
+
+@pytest.mark.usefixtures("sparsec")
+def test_compiling_imports_nothing_heavy():
+    outcome = process("compile", "spmv.spec", python=["-X", "importtime"])
+    imported = {line.split()[-1] for line in outcome.stderr.splitlines()}
+    assert outcome.returncode == 0
+    assert "llvmlite" in imported
+    assert imported.isdisjoint({"scipy", "matplotlib", "tqdm", "pycuda"})
+
+
+def test_completion(sparsec, monkeypatch, capsys):
+    monkeypatch.setenv("_SPARSEC_COMPLETE", "bash_complete")
+    for words, expected in (
+        ("sparsec comp", "compile"),
+        ("sparsec opt --pass-pipeline tile,rel", "tile,release-buffers"),
+    ):
+        monkeypatch.setenv("COMP_WORDS", words)
+        monkeypatch.setenv("COMP_CWORD", str(words.count(" ")))
+        with pytest.raises(SystemExit):
+            sparsec("")
+        assert capsys.readouterr().out == f"plain,{expected}\n"

@@ -21,9 +21,24 @@ _EXACT = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 _MONOIDS = {monoid.value: monoid for monoid in Monoid}
 
 FOREIGN_TYPES = {
-    **{"float16": "f16", "half": "f16", "bfloat16": "bf16", "float32": "f32", "float": "f32", "single": "f32"},
-    **{"float64": "f64", "double": "f64", "complex64": "c64", "complex128": "c128", "complex": "c128"},
-    **{"int8": "i8", "int32": "i32", "int": "i32", "int64": "i64", "long": "i64", "index": "i64", "i1": "bool"},
+    "float16": "f16",
+    "half": "f16",
+    "bfloat16": "bf16",
+    "float32": "f32",
+    "float": "f32",
+    "single": "f32",
+    "float64": "f64",
+    "double": "f64",
+    "complex64": "c64",
+    "complex128": "c128",
+    "complex": "c128",
+    "int8": "i8",
+    "int32": "i32",
+    "int": "i32",
+    "int64": "i64",
+    "long": "i64",
+    "index": "i64",
+    "i1": "bool",
 }
 _FOREIGN_FUNCTIONS = FOREIGN_TYPES | {"maximum": "max", "minimum": "min", "fabs": "abs", "ln": "log", "real": "f64"}
 

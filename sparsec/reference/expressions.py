@@ -1,0 +1,303 @@
+"""Evaluates the right side of one statement.
+
+An index that a sparse operand restricts is *listed*: it has a column of coordinates, one a row. Any other is *swept*:
+it has an axis of its own, along which NumPy broadcasts. So the work follows the entries, times the dense extents.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from sparsec.ir import scalar
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.node import unexpected
+from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, Var
+from sparsec.ir.tensor import Access, Index, Reduction, Where, free_indices
+from sparsec.ir.types import INDEX
+from sparsec.memory import require_memory
+from sparsec.reference import operations
+from sparsec.reference.patterns import Pattern, grouped
+from sparsec.reference.points import NEVER, ORIGIN, Deferred, Linear, Listed, Lister, Needs, Points, either, indices_of
+from sparsec.reference.products import contracted, two_sides
+from sparsec.reference.reductions import Reducer, Tally
+from sparsec.reference.tables import Table
+from sparsec.reference.values import EXACT, YES, Values, wide, zero
+from sparsec.tensor import Array
+
+_CHUNK = 1 << 17
+"""Elements to evaluate at once: enough to hide Python's overhead, and few enough to stay in the cache."""
+_LARGEST_DENSE = 1 << 28
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Rows of listed indices along axis 0, then an axis for each swept one. They are a part of `batch` rows."""
+
+    points: Points
+    swept: Mapping[str, int]
+    batch: int = 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.points.count, *self.swept.values())
+
+    def coordinates(self, name: str) -> Array:
+        axis = 1 + list(self.swept).index(name) if name in self.swept else 0
+        column = np.arange(self.swept[name]) if axis else self.points.columns[name]
+        return column.reshape([-1 if other == axis else 1 for other in range(len(self.shape))])
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """Where the language leaves open whether a zero is stored, `stores_zeros` takes it as stored, and else as absent."""
+
+    tensors: Mapping[str, Table]
+    sizes: Mapping[str, int]
+    stores_zeros: bool
+    _whole: dict[Reduction, Table] = field(default_factory=dict, init=False)
+
+    def number(self, size: Expr) -> int:
+        return scalar.evaluate(size, self.sizes)
+
+    def _volume(self, indices: Sequence[Index]) -> int:
+        return math.prod(self.number(index.extent) for index in indices)
+
+    def scalar(self, expr: Expr) -> Values:
+        return self.values(expr, Frame(ORIGIN, {})).map(lambda part: part.reshape(()))
+
+    def values(self, expr: Expr, frame: Frame) -> Values:
+        dtype = expr.type.element
+        match expr:
+            case Const(value):
+                return Values(np.asarray(value, wide(dtype)), present=np.asarray(value != 0))
+            case Var(name):
+                return Values(np.asarray(self.sizes[name], np.int64))
+            case Index(name):
+                return Values(frame.coordinates(name))
+            case Access(tensor, subscripts):
+                return self.tensors[tensor.name].at([self.values(each, frame).value for each in subscripts])
+            case Unary(op, operand):
+                return operations.unary(op, self.values(operand, frame), dtype)
+            case Binary(_, left, right):
+                return operations.binary(expr, self.values(left, frame), self.values(right, frame))
+            case Cast(operand):
+                return operations.cast(self.values(operand, frame), dtype)
+            case Select():
+                return self._selected(expr, frame)
+            case Where(condition, body):
+                inside = self.values(body, frame)
+                chosen = operations.choice(self.values(condition, frame), inside, zero(dtype))
+                return chosen._replace(present=inside.present) if self.stores_zeros else chosen
+            case Reduction():
+                return self._reduced(expr, frame).at([frame.coordinates(index.name) for index in free_indices(expr)])
+        unexpected(expr)
+
+    def _selected(self, expr: Select, frame: Frame) -> Values:
+        condition, *sides = (self.values(part, frame) for part in (expr.condition, expr.if_true, expr.if_false))
+        if self.stores_zeros:
+            return operations.choice(condition, *sides)._replace(present=YES)
+        present = (condition.present & sides[0].present) | sides[1].present
+        branches = zip((expr.if_true, expr.if_false), sides, strict=True)
+        literal = [side._replace(present=present) if isinstance(each, Const) else side for each, side in branches]
+        return operations.choice(condition, *literal)
+
+    def needs(self, expr: Expr) -> Needs:
+        """What holds wherever `expr` is present."""
+        match expr:
+            case Const(value):
+                return NEVER if value == 0 else ()
+            case Access(tensor, subscripts):
+                table = self.tensors[tensor.name]
+                listed = [subscripts[dimension] for dimension in table.listed]
+                if not listed or any(free_indices(each) and not isinstance(each, Index) for each in listed):
+                    return ()
+                names = tuple(each.name if isinstance(each, Index) else self.number(each) for each in listed)
+                return (Listed(table.pattern, names),)
+            case Unary(op, operand) if operations.keeps_zero(op):
+                return self.needs(operand)
+            case Cast(operand):
+                return self.needs(operand)
+            case Binary(_, left, right):
+                needs_all, places = operations.deciders(expr)
+                parts = [self.needs((left, right)[place]) for place in places]
+                return sum(parts, ()) if needs_all else either(*parts)
+            case Select(condition, if_true, if_false) if not self.stores_zeros:
+                return either(self.needs(condition) + self.needs(if_true), self.needs(if_false))
+            case Where(condition, body):
+                return self._truth_needs(condition) + self.needs(body)
+            case Reduction(Monoid.SUM | Monoid.ANY):
+                inside = indices_of(self._visit_needs(expr))
+                names = tuple(index.name for index in free_indices(expr) if index.name in inside)
+                return (Deferred(names, lambda: self._listed(expr, names)),) if names else ()
+        return ()
+
+    def _truth_needs(self, condition: Expr) -> Needs:
+        match condition:
+            case Binary(BinaryOp.AND, left, right):
+                return self._truth_needs(left) + self._truth_needs(right)
+            case Binary(BinaryOp.OR, left, right):
+                return either(self._truth_needs(left), self._truth_needs(right))
+            case Binary(BinaryOp.EQ, left, right) if left.type is INDEX and not self.stores_zeros:
+                gap = Binary(BinaryOp.SUB, left, right)
+                if slopes := {name: slope for name, slope in (_slopes(gap) or {}).items() if abs(slope) == 1}:
+                    names = tuple(index.name for index in free_indices(gap))
+                    return (Linear(names, slopes, lambda points: self.values(gap, Frame(points, {})).value),)
+        return self.needs(condition)
+
+    def _visit_needs(self, reduction: Reduction) -> Needs:
+        """A reduction that tells zero from nothing must visit every point of its condition, or else count the rest."""
+        skips_absent = reduction.monoid in (Monoid.SUM, Monoid.ANY) or reduction.condition == TRUE
+        return self._truth_needs(reduction.condition) + (self.needs(reduction.body) if skips_absent else ())
+
+    def _listed(self, reduction: Reduction, names: tuple[str, ...]) -> Listed:
+        table, free = self._whole_table(reduction), free_indices(reduction)
+        kept = [place for place, dimension in enumerate(table.listed) if free[dimension].name in names]
+        pattern = table.pattern
+        if len(kept) < len(table.listed):
+            columns, extents = [pattern.columns[at] for at in kept], [pattern.extents[at] for at in kept]
+            pattern = Pattern.distinct(columns, extents, pattern.count)
+        return Listed(pattern, tuple(free[table.listed[place]].name for place in kept))
+
+    def _reduced(self, reduction: Reduction, frame: Frame) -> Table:
+        """The reduction at all of the frame's points: only at those, if a mask leaves few."""
+        free = free_indices(reduction)
+        given = [index for index in free if index.name in frame.points.columns]
+        is_worth_it = self._volume(given) <= 16 * frame.batch and self._volume(free) <= _LARGEST_DENSE
+        if reduction in self._whole or is_worth_it or not given:
+            return self._whole_table(reduction)
+        columns, extents = [frame.points.columns[at.name] for at in given], [self.number(at.extent) for at in given]
+        seed = Pattern.distinct(columns, extents, frame.points.count)
+        names = [index.name for index in given]
+        return self._tabulated(reduction, free, Points(dict(zip(names, seed.columns, strict=True)), seed.count))
+
+    def _whole_table(self, reduction: Reduction) -> Table:
+        if reduction not in self._whole:
+            self._whole[reduction] = self.table(reduction, free_indices(reduction))
+        return self._whole[reduction]
+
+    def table(self, expr: Expr, indices: tuple[Index, ...]) -> Table:
+        """`expr` at every point of `indices`."""
+        if isinstance(expr, Access) and expr.subscripts == indices:
+            return self.tensors[expr.tensor.name]
+        if not isinstance(expr, Reduction):
+            return self._mapped(expr, indices)
+        return self._product(expr, indices) or self._tabulated(expr, indices, ORIGIN)
+
+    def _product(self, reduction: Reduction, indices: tuple[Index, ...]) -> Table | None:
+        sides = two_sides(reduction)
+        if not sides or self.stores_zeros or set(indices) != set(free_indices(reduction)):
+            return None
+        is_listed = [set(indices_of(self.needs(side))) == {at.name for at in free_indices(side)} for side in sides]
+        dense = [free_indices(side) for side, listed in zip(sides, is_listed, strict=True) if not listed]
+        dense += [(index,) for index in (*indices, *reduction.indices)] + ([] if all(is_listed) else [indices])
+        if not all(0 < self._volume(each) <= _LARGEST_DENSE >> 1 for each in dense):
+            return None
+        left, right = ((self.table(side, free_indices(side)), free_indices(side)) for side in sides)
+        if left[0].fill is not None or right[0].fill is not None:
+            return None
+        return contracted(left, right, indices, reduction.type.element)
+
+    def _frames(
+        self, needs: Needs, free: Sequence[Index], bound: Sequence[Index], seed: Points
+    ) -> tuple[tuple[int, ...], Iterator[tuple[Frame, Array]]]:
+        """Which of `free` are listed; and frames over all points, each with the starts of its runs that agree in those."""
+        extents = {index.name: self.number(index.extent) for index in (*free, *bound)}
+        listed = list(dict.fromkeys([*seed.columns, *indices_of(needs)]))
+        swept = {name: extent for name, extent in extents.items() if name not in listed}
+        while math.prod(swept.values()) > _CHUNK:
+            listed.append(next(iter(swept)))
+            del swept[listed[-1]]
+        names = [index.name for index in free if index.name in listed]
+
+        def frames() -> Iterator[tuple[Frame, Array]]:
+            for batch in Lister(extents).extend(seed, needs, listed) if all(extents.values()) else ():
+                order, starts = grouped([batch.columns[at] for at in names], [extents[at] for at in names], batch.count)
+                batch, step = batch[order], _CHUNK // math.prod(swept.values())
+                for first in range(0, batch.count, step):
+                    low, high = np.searchsorted(starts, (first + 1, first + step))
+                    yield Frame(batch[first : first + step], swept, batch.count), np.append(0, starts[low:high] - first)
+
+        return tuple(place for place, index in enumerate(free) if index.name in listed), frames()
+
+    def _mapped(self, expr: Expr, indices: tuple[Index, ...]) -> Table:
+        listed, frames = self._frames(self.needs(expr), indices, (), ORIGIN)
+        rows = _Rows(tuple(self.number(index.extent) for index in indices), listed)
+        terms = 0.0
+        for frame, _ in frames:
+            values = self.values(expr, frame)
+            terms = max(terms, values.terms)
+            columns = [frame.points.columns[indices[at].name] for at in listed]
+            rows.add(columns, [np.broadcast_to(part, frame.shape) for part in values[:3]])
+        pattern, (value, error, present), _ = rows.merged(list(zero(expr.type.element)[:3]))
+        values = Values(value, error if error.any() else EXACT, YES if present.all() else present, terms)
+        return Table(rows.shape, listed, pattern, values)
+
+    def _tabulated(self, reduction: Reduction, free: tuple[Index, ...], seed: Points) -> Table:
+        reducer, needs = Reducer(reduction.monoid, reduction.type.element), self._visit_needs(reduction)
+        counts_zeros = not reducer.skips_zeros and reduction.condition == TRUE
+        listed, frames = self._frames(needs, free, reduction.indices, seed)
+        rows = _Rows(tuple(self.number(index.extent) for index in free), listed)
+        for frame, starts in frames:
+            body = self.values(reduction.body, frame)
+            tally = reducer.terms(body, self.values(reduction.condition, frame))
+            if self.stores_zeros and reducer.skips_zeros:
+                tally[3] = body.present
+            elif counts_zeros and isinstance(reduction.body, Const):
+                tally[3] = YES
+            axes = tuple(range(len(frame.shape)))[1 + len(free) - len(listed) :]
+            columns = [frame.points.columns[free[at].name][starts] for at in listed]
+            rows.add(columns, reducer.by_runs(reducer.along(tally, frame.shape, axes), starts))
+        pattern, tally, starts = rows.merged(reducer.terms(zero(reducer.dtype), Values(YES)))
+        tally, points = reducer.by_runs(tally, starts), self._volume(reduction.indices)
+        if counts_zeros:
+            tally = reducer.with_zero(tally, tally[3] < float(points), annihilates=not self.stores_zeros)
+        table = Table(rows.shape, listed, pattern, reducer.total(tally))
+        if not reducer.skips_zeros:
+            return replace(table, fill=zero(reducer.dtype).value if counts_zeros and points else reducer.identity)
+        if self.stores_zeros and not needs:
+            return replace(table, values=table.values._replace(present=YES), fill=reducer.identity)
+        return table
+
+
+class _Rows:
+    """The rows of a table in the making, in any order."""
+
+    def __init__(self, shape: tuple[int, ...], listed: tuple[int, ...]) -> None:
+        self.shape, self._extents = shape, [shape[dimension] for dimension in listed]
+        self._block = [extent for dimension, extent in enumerate(shape) if dimension not in listed]
+        self._parts: list[list[Array]] = []
+        self._bytes = 0
+
+    def add(self, columns: list[Array], arrays: Tally) -> None:
+        self._parts.append(columns + arrays)
+        self._bytes += sum(array.nbytes for array in self._parts[-1])
+        if len(self._parts) % 64 == 0:
+            require_memory(3 * self._bytes, "the reference evaluator")
+
+    def merged(self, example: Tally) -> tuple[Pattern, Tally, Array]:
+        """The distinct points, the rows sorted by them, and where each one's rows start."""
+        rank = len(self._extents)
+        empty = [np.empty(0, np.int64)] * rank + [np.empty((0, *self._block), part.dtype) for part in example]
+        whole = [np.concatenate(parts) for parts in zip(empty, *self._parts, strict=True)]
+        self._parts.clear()
+        order, starts = grouped(whole[:rank], self._extents, len(whole[-1]))
+        pattern = Pattern([column[order][starts] for column in whole[:rank]], self._extents, len(starts))
+        return pattern, [array[order] for array in whole[rank:]], starts
+
+
+def _slopes(expr: Expr) -> dict[str, int] | None:
+    """By how much `expr` changes with each index, if it only adds and subtracts indices, sizes and numbers."""
+    match expr:
+        case Index(name):
+            return {name: 1}
+        case Const() | Var():
+            return {}
+        case Binary(BinaryOp.ADD | BinaryOp.SUB as op, left, right):
+            first, second, sign = _slopes(left), _slopes(right), 1 if op is BinaryOp.ADD else -1
+            if first is not None and second is not None:
+                return {name: first.get(name, 0) + sign * second.get(name, 0) for name in first | second}
+    return None

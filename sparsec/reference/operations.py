@@ -1,0 +1,219 @@
+"""The elementwise operations: their values, their error bounds, and where they are absent."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from sparsec.ir.scalar import Binary, BinaryOp, Const, Expr, UnaryOp
+from sparsec.ir.types import DType, Kind
+from sparsec.reference.values import (
+    EXACT,
+    YES,
+    Values,
+    distance,
+    epsilon,
+    magnitude,
+    masked,
+    narrowed,
+    rounding,
+    settled,
+    wide,
+)
+from sparsec.tensor import Array
+
+_FUNCTION_ULPS = 5
+_UNARY: dict[UnaryOp, Callable[[Array], Array]] = {
+    UnaryOp.NEG: np.negative,
+    UnaryOp.NOT: np.logical_not,
+    UnaryOp.ABS: np.abs,
+    UnaryOp.CONJ: np.conj,
+    UnaryOp.RELU: lambda value: np.maximum(value, 0),
+    UnaryOp.SQRT: np.sqrt,
+    UnaryOp.EXP: np.exp,
+    UnaryOp.LOG: np.log,
+    UnaryOp.TANH: np.tanh,
+}
+_BINARY: dict[BinaryOp, np.ufunc] = {
+    BinaryOp.ADD: np.add,
+    BinaryOp.SUB: np.subtract,
+    BinaryOp.MUL: np.multiply,
+    BinaryOp.DIV: np.divide,
+    BinaryOp.FLOORDIV: np.floor_divide,
+    BinaryOp.MOD: np.mod,
+    BinaryOp.MIN: np.minimum,
+    BinaryOp.MAX: np.maximum,
+    BinaryOp.AND: np.minimum,
+    BinaryOp.OR: np.maximum,
+    BinaryOp.EQ: np.equal,
+    BinaryOp.NE: np.not_equal,
+    BinaryOp.LT: np.less,
+    BinaryOp.LE: np.less_equal,
+    BinaryOp.GT: np.greater,
+    BinaryOp.GE: np.greater_equal,
+}
+
+
+def keeps_zero(op: UnaryOp) -> bool:
+    return bool(_UNARY[op](np.zeros(())) == 0)
+
+
+def deciders(expr: Binary) -> tuple[bool, list[int]]:
+    """Whether the operation needs all or any of some operands to be present, and those, by place."""
+    operands = (expr.left, expr.right)
+    places = [place for place, operand in enumerate(operands) if not isinstance(operand, Const)]
+    if expr.op in (BinaryOp.MUL, BinaryOp.AND):
+        return True, places
+    if expr.op in (BinaryOp.DIV, BinaryOp.FLOORDIV, BinaryOp.MOD):
+        return True, [place for place in places if place == 0]
+    vanishes = places and _BINARY[expr.op](*map(_when_absent, operands)) == 0
+    return (False, places) if vanishes else (True, [])
+
+
+def _when_absent(operand: Expr) -> complex:
+    return operand.value if isinstance(operand, Const) else 0
+
+
+def unary(op: UnaryOp, operand: Values, dtype: DType) -> Values:
+    function = _UNARY[op]
+    value, error = _in_range(function(operand.value), dtype), operand.error
+    if op not in (UnaryOp.NEG, UnaryOp.NOT, UnaryOp.CONJ, UnaryOp.ABS):
+        error = _swing(op, operand, value)
+    if op in (UnaryOp.SQRT, UnaryOp.EXP, UnaryOp.LOG, UnaryOp.TANH) or value.dtype != operand.value.dtype:
+        # A complex logarithm near 1 keeps the absolute error of its modulus.
+        size = magnitude(value) + (op is UnaryOp.LOG and dtype.kind is Kind.COMPLEX)
+        error = settled(value, error + rounding(size, dtype, _FUNCTION_ULPS), error)
+    return Values(value, error, operand.present if keeps_zero(op) else YES, operand.terms)
+
+
+def _swing(op: UnaryOp, operand: Values, value: Array) -> Array:
+    """How far a function moves as its argument moves within its error."""
+    if operand.is_exact:
+        return EXACT
+    is_complex = value.dtype.kind == "c"
+    ends = [operand.value + step * operand.error for step in ((1.5, -1.5, 1.5j, -1.5j) if is_complex else (1, -1))]
+    if op is UnaryOp.SQRT and not is_complex:
+        ends[1] = np.where(operand.value >= 0, np.maximum(ends[1], 0), ends[1])
+    swings = [distance(_UNARY[op](end), _UNARY[op](operand.value)) for end in ends]
+    return masked(operand.error > 0, np.asarray(reduce(np.maximum, swings)))
+
+
+def _in_range(value: Array, dtype: DType) -> Array:
+    """Integers wrap, and reals overflow, as in their own type. Reals keep their extra digits."""
+    value = np.asarray(value)
+    if dtype.kind is Kind.INTEGER:
+        return narrowed(value, dtype)
+    if dtype.real is DType.F32:
+        single = value.astype(dtype.numpy)
+        return masked(np.isfinite(single), value, single)
+    return value
+
+
+def binary(expr: Binary, left: Values, right: Values) -> Values:
+    op, dtype = expr.op, expr.type.element
+    value = _in_range(_BINARY[op](left.value, right.value), dtype)
+    terms = max(left.terms, right.terms)
+    if left.is_exact and right.is_exact and dtype.kind < Kind.REAL:
+        error = EXACT
+    elif op.is_comparison:
+        slack = left.error + right.error
+        error = np.asarray((slack > 0) & (distance(left.value, right.value) <= slack), np.float64)
+    elif op in (BinaryOp.MIN, BinaryOp.MAX, BinaryOp.AND, BinaryOp.OR):
+        low, high = (_BINARY[op](*ends) for ends in zip(interval(left), interval(right), strict=True))
+        error = EXACT if left.is_exact and right.is_exact else error_within(value, low, high)
+    else:
+        error = _arithmetic_error(op, left, right, value, dtype)
+    needs_all, places = deciders(expr)
+    presences = [(left, right)[place].present for place in places]
+    present = np.asarray(reduce(np.logical_and, presences, YES) if needs_all else reduce(np.logical_or, presences))
+    if needs_all:
+        value, error = masked(present, value), masked(present, error) if error.any() else EXACT
+    return Values(value, error, present, terms)
+
+
+def _arithmetic_error(op: BinaryOp, left: Values, right: Values, value: Array, dtype: DType) -> Array:
+    doubts = [left.error, right.error]
+    if op is BinaryOp.MUL:
+        error = rounding(magnitude(value), dtype)
+        if not right.is_exact:
+            error = error + (magnitude(left.value) + left.error) * right.error
+        if not left.is_exact:
+            error = error + magnitude(right.value) * left.error
+    elif op is BinaryOp.DIV:
+        size, clearance = magnitude(value), magnitude(right.value) - right.error
+        doubts.append(np.where((clearance <= 0) & (right.error > 0), np.inf, 0))
+        error = (left.error + size * right.error) / clearance + rounding(size, dtype, 2) + doubts[-1]
+    else:
+        # A sum may start from the other operand, which then suffers each of its roundings.
+        units = 1 + max(left.terms, right.terms) ** 0.5
+        error = left.error + right.error + rounding(magnitude(left.value) + magnitude(right.value), dtype, units)
+    return settled(value, error, *doubts)
+
+
+def interval(values: Values) -> tuple[Array, Array]:
+    """The least and the greatest that a real, an integer or a `bool` may be."""
+    value = values.value.astype(np.float64, copy=False)
+    is_known = np.isfinite(values.error)
+    low, high = masked(is_known, value - values.error, -np.inf), masked(is_known, value + values.error, np.inf)
+    return (np.maximum(low, 0), np.minimum(high, 1)) if values.value.dtype == bool else (low, high)
+
+
+def error_within(value: Array, low: Array, high: Array) -> Array:
+    middle = value.astype(np.float64, copy=False)
+    return np.asarray(np.maximum(distance(middle, low), distance(middle, high)))
+
+
+def cast(operand: Values, to: DType) -> Values:
+    value, error = operand.value, operand.error
+    if to is DType.BOOL:
+        flips = EXACT if operand.is_exact else np.asarray((error > 0) & (magnitude(value) <= error), np.float64)
+        return operand._replace(value=np.asarray(value != 0), error=flips)
+    if to.kind is not Kind.COMPLEX:
+        value = value.real
+    if to.kind is Kind.INTEGER and value.dtype.kind == "f":
+        whole = _truncated(value, to)
+        swings = (distance(whole, _truncated(end, to)) for end in interval(operand._replace(value=value)))
+        return operand._replace(value=whole, error=np.asarray(np.maximum(*swings)))
+    if to.kind is Kind.INTEGER:
+        return operand._replace(value=narrowed(value, to))
+    return rounded(operand._replace(value=value.astype(wide(to), copy=False)), to)
+
+
+def rounded(values: Values, to: DType) -> Values:
+    """Real or complex values in a narrower type, where two numbers however close may round apart."""
+    if to.kind < Kind.REAL or to.real is DType.F64:
+        return values
+    value = narrowed(values.value, to)
+    moves = (value != values.value) | (values.error > 0)
+    if not moves.any():
+        return values
+    size = magnitude(values.value) + values.error
+    error = settled(value, masked(np.isfinite(value), values.error + moves * rounding(size, to), np.nan), values.error)
+    return values._replace(value=value, error=error)
+
+
+def _truncated(value: Array, to: DType) -> Array:
+    limits = np.iinfo(to.numpy)
+    whole = np.where(np.abs(value) < limits.max + 1.0, value, 0).astype(np.int64)
+    return np.where(value >= limits.max, limits.max, np.where(value <= limits.min, limits.min, whole))
+
+
+def choice(condition: Values, if_true: Values, if_false: Values) -> Values:
+    """One side or the other. Where rounding could flip the condition, the error reaches to both."""
+    value, error, present = (np.where(condition.value, *parts) for parts in zip(if_true[:3], if_false[:3], strict=True))
+    if condition.error.any():
+        either = distance(if_true.value, if_false.value) + if_true.error + if_false.error
+        error = np.where(condition.error > 0, either, error)
+        present = present | (error > 0)
+    return Values(value, error if error.any() else EXACT, present, max(if_true.terms, if_false.terms))
+
+
+def sum_error(total: Array, size: Array, count: Array, dtype: DType) -> Array:
+    """What adding `count` terms, whose magnitudes add up to `size`, may cost in any order.
+
+    Roundings mostly cancel, and grow with the root of the count. Only in a sum that itself grows can they lean one way.
+    """
+    likely = 2 * np.sqrt(count) * size + count / 4 * magnitude(total)
+    return np.asarray(epsilon(dtype) * np.minimum(likely, count * size))

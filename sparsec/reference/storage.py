@@ -1,0 +1,122 @@
+"""What a tensor holds once it is given or assigned: rounded to its type, with the zeros that its encoding stores."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from sparsec.ir.encodings import BlockOf, Dense, Diagonal, Encoding, Whole, WithinBlock
+from sparsec.ir.storage import TensorDecl
+from sparsec.ir.types import DType, Kind
+from sparsec.memory import require_memory
+from sparsec.reference.operations import rounded
+from sparsec.reference.patterns import Pattern, grouped
+from sparsec.reference.tables import Table
+from sparsec.reference.values import YES, Values, magnitude, narrowed, rounding
+from sparsec.tensor import Array, Tensor
+
+
+def as_table(data: Tensor | Array) -> Table:
+    """Exactly these numbers, in the widest type of their kind, with duplicates added up."""
+    if not isinstance(data, Tensor):
+        return Table.dense(np.shape(data), Values(_widened(np.asarray(data))))
+    if not data.ndim:
+        return as_table(data.toarray())
+    order, starts = grouped(list(data.coords), data.shape, data.nnz)
+    pattern = Pattern([row[order][starts].astype(np.int64) for row in data.coords], data.shape, len(starts))
+    values = _widened(data.values)[order]
+    summed = values if len(starts) == data.nnz else np.add.reduceat(values, starts, dtype=values.dtype)
+    return Table(data.shape, tuple(range(data.ndim)), pattern, Values(summed))
+
+
+def _widened(array: Array) -> Array:
+    widest = {"b": np.bool_, "i": np.int64, "u": np.int64, "c": np.complex128}.get(array.dtype.kind, np.float64)
+    return array.astype(widest, copy=False)
+
+
+def given(tensor: TensorDecl, data: Tensor | Array, stores_zeros: bool) -> Table:
+    dtype = tensor.dtype
+    if isinstance(data, Tensor) and (dtype is DType.BOOL or data.dtype == bool):
+        data = Tensor(data.coords, np.ones(data.nnz, bool) if dtype is DType.BOOL else data.values + 0, data.shape)
+    table = as_table(data)
+    if tensor.is_sparse and table.is_dense:
+        table = table.entries(table.values.value != 0)
+    value = table.values.value
+    values = Values(narrowed(value if dtype.kind in (Kind.BOOL, Kind.COMPLEX) else value.real, dtype))
+    if isinstance(data, Tensor) and data.ndim and table.pattern.count < data.nnz and dtype.kind >= Kind.REAL:
+        values = values._replace(error=_duplicates_error(data, dtype))
+    table = table.with_values(values)
+    if not tensor.is_sparse:
+        return _all_stored(table)
+    return _padded(table, tensor.encoding) if stores_zeros else table
+
+
+def _duplicates_error(data: Tensor, dtype: DType) -> Array:
+    """Duplicates may be rounded before they are added, and be added in any order."""
+    sizes, counts = (
+        as_table(Tensor(data.coords, part, data.shape)).values.value
+        for part in (magnitude(_widened(data.values)), np.ones(data.nnz))
+    )
+    return np.where((counts > 1) & np.isfinite(sizes), np.sqrt(counts) * rounding(sizes, dtype), 0)
+
+
+def assigned(tensor: TensorDecl, table: Table, stores_zeros: bool) -> Table:
+    if table.fill is not None:
+        table = table.densified()
+    table = table.with_values(rounded(table.values, tensor.dtype)._replace(terms=0))
+    if stores_zeros and (table.is_cheap_dense or not tensor.is_sparse):
+        return _all_stored(table)
+    if not tensor.is_sparse:
+        return table.densified() if table.is_cheap_dense else table
+    table = table.entries(YES if stores_zeros else (table.values.value != 0) | (table.values.error > 0))
+    table = table.with_values(table.values._replace(present=YES))
+    return _padded(table, tensor.encoding) if stores_zeros else table
+
+
+def _all_stored(table: Table) -> Table:
+    table = table.densified()
+    return table.with_values(table.values._replace(present=YES))
+
+
+def _padded(table: Table, encoding: Encoding) -> Table:
+    """With a stored zero at each other point of every block, group or diagonal that the encoding may fill."""
+    levels, shape = encoding.levels, table.shape
+    listed = len(levels)
+    while listed and (isinstance(levels[listed - 1].format, Dense) or encoding.pads(listed - 1)):
+        listed -= 1
+    if listed == len(levels):
+        return table
+    points, count = table.pattern.columns, table.pattern.count
+    coordinates, extents = [], []
+    for level in levels:
+        match level.axis:
+            case Whole(dimension):
+                coordinate, extent = points[dimension], shape[dimension]
+            case BlockOf(dimension, size):
+                coordinate, extent = points[dimension] // size, -(-shape[dimension] // size)
+            case WithinBlock(dimension, size):
+                coordinate, extent = points[dimension] % size, size
+            case Diagonal(dimension, base):
+                coordinate, extent = points[dimension] - points[base] + shape[base], shape[dimension] + shape[base]
+        coordinates.append(coordinate)
+        extents.append(extent)
+    blocks = Pattern.distinct(coordinates[:listed], extents[:listed], count if listed else 1)
+    require_memory(blocks.count * math.prod(extents[listed:]) * 64, "the reference evaluator")
+    rows, *within = np.indices((blocks.count, *extents[listed:])).reshape(len(levels) - listed + 1, -1)
+    columns = _dimensions(encoding, [*(column[rows] for column in blocks.columns), *within], shape)
+    inside = np.logical_and.reduce([(at >= 0) & (at < extent) for at, extent in zip(columns, shape, strict=True)])
+    pattern = Pattern.distinct([column[inside] for column in columns], shape, int(inside.sum()))
+    values = table.at(pattern.columns)._replace(present=YES).spread((pattern.count,))
+    return Table(shape, table.listed, pattern, values)
+
+
+def _dimensions(encoding: Encoding, coordinates: list[Array], shape: tuple[int, ...]) -> list[Array]:
+    """Points by dimension, from their coordinates by level, of which a diagonal's is shifted to be positive."""
+    columns = [np.zeros_like(coordinates[0]) for _ in shape]
+    for level, coordinate in zip(encoding.levels, coordinates, strict=True):
+        columns[level.axis.dimension] += coordinate * (level.axis.size if isinstance(level.axis, BlockOf) else 1)
+    for level in encoding.levels:
+        if isinstance(level.axis, Diagonal):
+            columns[level.axis.dimension] += columns[level.axis.base] - shape[level.axis.base]
+    return columns

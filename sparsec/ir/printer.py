@@ -223,7 +223,7 @@ def _from_fields(node: Node) -> Lines:
 
 
 def _as_nodes(value: Node | tuple[Node, ...]) -> list[Node]:
-    return children((value,))
+    return [value] if isinstance(value, Node) else children(value)
 
 
 def _holds_statements(value: object) -> bool:

@@ -7,7 +7,7 @@ import pytest
 import scipy.io
 
 from sparsec.cli.commands import run
-from tests.support import has_gpu
+from sparsec.runtime import targets
 
 A = np.array([[0, 2, 0], [0, 0, 0], [3, 0, 4]])
 Y = [4, 0, 13]
@@ -47,7 +47,7 @@ def test_check_catches_wrong_code(sparsec):
     assert "y" in sparsec("run out.ptx A=A.mtx x=x.npy --check --target sim", status=3).err
 
 
-@pytest.mark.skipif(has_gpu(), reason="there is a GPU")
+@pytest.mark.skipif(targets.resolve("auto") == "cuda", reason="there is a GPU")
 def test_without_a_gpu_auto_falls_back_and_cuda_does_not(sparsec):
     sparsec("compile spmv.spec -o out.ptx")
     assert "compiled for the CPU" in sparsec("run out.ptx A=A.mtx x=x.npy").err

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import click
 
-from sparsec.cli.checking import Tolerance, check_results, read_expectations
 from sparsec.cli.console import Status, say, show
-from sparsec.cli.inputs import check_names, load_inputs
+from sparsec.cli.inputs import check_names, load_inputs, read_value
 from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, named_files, seed_option
 from sparsec.cli.runnable import load_runnable
 from sparsec.cli.summary import summarize
@@ -60,17 +59,20 @@ def command(
     for name in inputs.keys() & manifest.origin.constants.keys():
         raise Error(f"{name} was compiled in with --const, so it is no longer an argument")
     given = load_inputs(manifest.name, manifest.arguments, inputs, runnable.sizes, seed)
-    expected = read_expectations(expect)
+    expected = {name: (word, read_value(word)) for name, word in expect.items()}
 
     say(f"running {manifest.name} on {runnable.where}")
     results = runnable.kernel().entries(**given.values)
-    for result in manifest.results:
-        if result.name in paths:
-            files.save(paths[result.name], results[result.name])
+    for name, path in paths.items():
+        files.save(path, results[name])
     for result in manifest.results:
         if result.name not in paths:
             show(summarize(result, results[result.name]))
-    agrees = check_results(runnable, given, results, check, expected, Tolerance(rtol, atol))
+    if not (check or expected):
+        return Status.DONE
+    from sparsec.cli.checking import Checks  # The reference evaluator is slow to import.
+
+    agrees = Checks(check, expected, rtol, atol).passed_by(results, runnable, given)
     return Status.DONE if agrees else Status.MISMATCH
 
 

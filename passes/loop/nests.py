@@ -1,0 +1,109 @@
+"""Reading the shape of a kernel's loop nest, and flattening its outer loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from sparsec.ir.loop import Accumulate, Accumulator, Body, For, Iterations, Kernel, Let, Range, Reduce, Set, Stmt
+from sparsec.ir.node import Node, Tree, find, map_children, substitute, walk
+from sparsec.ir.scalar import ONE, ZERO, Binary, Const, Expr, Select, Var, product
+from sparsec.ir.steps import Steps
+from sparsec.ir.types import INDEX, DType
+from sparsec.ir.variables import defined_in, free_variables, written_buffers
+from sparsec.passes.builder import Names
+
+
+def map_kernels(steps: Steps, change: Callable[[Kernel], Steps]) -> Steps:
+    """Replace each kernel, however deep in the steps it stands."""
+
+    def visit(node: Node) -> Tree:
+        return change(node) if isinstance(node, Kernel) else map_children(node, visit)
+
+    return map_children(steps, visit)
+
+
+def is_on_host(expr: Node, kernel_locals: Collection[Var]) -> bool:
+    """Whether the executor can work this out before the launch."""
+    return all(
+        isinstance(node, Const | Var | Binary | Select | Range)
+        and node not in kernel_locals
+        and (isinstance(node, Range) or node.type in (INDEX, DType.BOOL))
+        for node in walk(expr)
+    )
+
+
+def with_host_values_inlined(body: Body) -> Body:
+    """Write out the leading `Let`s that the executor can evaluate, so that loop bounds show as such."""
+    lets, _ = leading_lets(body)
+    for place, let in enumerate(lets):
+        if is_on_host(let.value, defined_in(lets)):
+            return with_host_values_inlined(body[:place] + substitute(body[place + 1 :], {let.var: let.value}))
+    return body
+
+
+def leading_lets(body: Body) -> tuple[tuple[Let, ...], Body]:
+    lets: list[Let] = []
+    while len(lets) < len(body) and isinstance(statement := body[len(lets)], Let):
+        lets.append(statement)
+    return tuple(lets), body[len(lets) :]
+
+
+def sole_loop(body: Body) -> tuple[tuple[Let, ...], For] | None:
+    """The parts of a body that only names values and then runs one loop."""
+    lets, rest = leading_lets(body)
+    return (lets, rest[0]) if len(rest) == 1 and isinstance(rest[0], For) else None
+
+
+def counts_up(loop: For, kernel_locals: Collection[Var]) -> bool:
+    """Whether the loop runs from 0, by ones, to an extent that the executor knows."""
+    domain = loop.domain
+    return (
+        isinstance(domain, Range) and (domain.start, domain.step) == (ZERO, ONE) and is_on_host(domain, kernel_locals)
+    )
+
+
+def strictest(*iterations: Iterations) -> Iterations:
+    """What holds of the iterations of several loops taken as one."""
+    return max(iterations, key=list(Iterations).index)
+
+
+def outer_accumulators(tree: Tree) -> tuple[Accumulator, ...]:
+    """The accumulators that `tree` adds to and does not define."""
+    own = {accumulator for reduce in find(tree, Reduce) for accumulator in reduce.accumulators}
+    return tuple({each.accumulator: None for each in find(tree, Accumulate) if each.accumulator not in own})
+
+
+def has_effects(tree: Tree) -> bool:
+    """Whether `tree` writes memory, or a variable that it does not define."""
+    free = free_variables(tree)
+    return bool(written_buffers(tree)) or any(each.var in free for each in find(tree, Set))
+
+
+def with_own_accumulators(body: Body, names: Names) -> tuple[Reduce, tuple[Accumulator, ...]]:
+    """`body` as a reduction into new accumulators, and the outer ones that those stand in for, in the same order."""
+    outer = outer_accumulators(body)
+    own = {each: Accumulator(names.var(each.var.name, each.var.type), each.monoid) for each in outer}
+    return Reduce(tuple(own.values()), substitute(body, own)), outer
+
+
+def collapsed(loop: For, names: Names, may_join: Callable[[For], bool]) -> For:
+    """One loop for a perfect nest of counting loops, as far down as `may_join` allows. The innermost runs fastest."""
+    loops, body = [loop], loop.body
+    lets: list[Stmt] = []
+    while (inner := sole_loop(body)) and may_join(inner[1]):
+        lets += inner[0]
+        loops.append(inner[1])
+        body = inner[1].body
+    if len(loops) == 1:
+        return loop
+    point = names.var("point")
+    rest: Expr = point
+    coordinates: list[Stmt] = []
+    for each in reversed(loops[1:]):
+        coordinates.append(Let(each.var, rest % each.domain.stop))
+        rest //= each.domain.stop
+    domain = Range(ZERO, product(each.domain.stop for each in loops))
+    iterations = strictest(*(each.iterations for each in loops))
+    body = (Let(loop.var, rest), *coordinates, *lets, *body)
+    return replace(loop, var=point, domain=domain, body=body, iterations=iterations)

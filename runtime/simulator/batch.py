@@ -153,6 +153,13 @@ class Group:
     def has_whole_warps(self) -> bool:
         return self.size == 32 * len(self.warp_starts)
 
+    @cached_property
+    def places(self) -> Array:
+        """For each thread of the batch, where in the group it is; 0 if it is not."""
+        places = np.zeros(self.batch.size, np.intp)
+        places[self.threads] = np.arange(self.size)
+        return places
+
     def spread(self, values: Array) -> Array:
         """The values with an element for each thread."""
         return values if len(values) == self.size else values.repeat(self.size, axis=0)

@@ -79,7 +79,8 @@ class Ordering:
 
     def async_agents(self, threads: Array, key: Hashable) -> Array:
         """For each thread, the agent of that name in its block."""
-        return threads // self._width * ASYNC_AGENTS + (self._threads + self.async_column(key) - self._width)
+        agents: Array = threads // self._width * ASYNC_AGENTS + (self._threads + self.async_column(key) - self._width)
+        return agents
 
     def async_column(self, key: Hashable) -> int:
         column = self._async_columns.setdefault(key, len(self._async_columns))

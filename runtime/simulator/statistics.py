@@ -24,7 +24,10 @@ class Statistics:
 
 
 def count_sectors(threads: Array, offsets: Array) -> int:
-    keys = np.sort((threads >> 5 << 40) + offsets // _SECTOR_BYTES)
+    sectors = offsets // _SECTOR_BYTES
+    keys = (threads >> 5) * (int(sectors.max()) + 1) + sectors
+    if (keys[1:] < keys[:-1]).any():
+        keys = np.sort(keys.astype(np.int32) if keys.max() < 2**31 else keys)  # narrow keys sort much faster
     return 1 + int(np.count_nonzero(keys[1:] != keys[:-1]))
 
 

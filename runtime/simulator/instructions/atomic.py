@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from sparsec.runtime.simulator.addressing import locate
+from sparsec.runtime.simulator.addressing import Place, locate
 from sparsec.runtime.simulator.batch import Group, run_starts
 from sparsec.runtime.simulator.decoder import Action, Builder, Decoder
-from sparsec.runtime.simulator.instructions.transfer import SCOPES, take_cache_hints, take_vector
+from sparsec.runtime.simulator.instructions.transfer import ATOMIC_WORD, SCOPES, take_cache_hints, take_vector
 from sparsec.runtime.simulator.rounding import flush_subnormals
-from sparsec.runtime.simulator.scalars import Array
+from sparsec.runtime.simulator.scalars import Array, Scalar
 from sparsec.runtime.simulator.shadow import Access
 
 Update = Callable[[Array, Array], Array]
@@ -71,6 +71,24 @@ def _apply(operation: str, wants_old: bool, memory: Array, cells: Array, operand
     return _apply_in_turn(update, memory, cells, operands[0])
 
 
+def _update(place: Place, scalar: Scalar, operation: str, wants_old: bool, operands: list[Array]) -> Array:
+    """The operands, and the old values that are returned, have a row for each of the place's threads."""
+    launch, is_global = place.batch.launch, place.region.space != "shared"
+    launch.statistics.global_atomics += is_global * len(place.threads)
+    order = launch.random.permutation(len(place.threads))
+    memory = place.region.data.view(scalar.dtype)
+    cells = (place.offsets[order, None] // scalar.dtype.itemsize + np.arange(operands[0].shape[1])).ravel()
+    values = [operand[order].ravel() for operand in operands]
+    flushes = is_global and scalar.name == "f32" and operation == "add"  # as the hardware does, in global memory only
+    if flushes:
+        values, memory[cells] = [flush_subnormals(values[0])], flush_subnormals(memory[cells])
+    found = np.empty_like(operands[0])
+    found[order] = _apply(operation, wants_old, memory, cells, values).reshape(len(order), -1)
+    if flushes:
+        memory[cells] = flush_subnormals(memory[cells])
+    return found
+
+
 def _atomic(has_result: bool, decoder: Decoder) -> Action:
     space, semantics = decoder.take_space(), decoder.take("relaxed", "acquire", "release", "acq_rel")
     decoder.take(*SCOPES)
@@ -84,32 +102,19 @@ def _atomic(has_result: bool, decoder: Decoder) -> Action:
     results = decoder.items(decoder.operands[0], count) if has_result else ()
     writers = [decoder.writer(item, scalar) for item in results]
     decoder.context.polls |= has_result and not scalar.is_float
-    elements = np.arange(count * scalar.elements)
 
     def run(group: Group) -> None:
-        batch, launch = group.batch, group.batch.launch
+        batch = group.batch
         wants_old = not decoder.writes.isdisjoint(decoder.context.read_registers)
         if semantics in ("release", "acq_rel"):
             batch.order.fence(group.threads, releases=True, acquires=False)
         operands = [np.column_stack([group.spread(read(group)) for read in source]) for source in readers]
         found = np.empty_like(operands[0])
-        # LLVM builds narrow atomics from 32-bit ones, so the word that holds an allocation's last byte is in bounds.
-        for place in locate(batch, group.threads, space, read_address(group), count * scalar.size, slack=4):
+        for place in locate(batch, group.threads, space, read_address(group), count * scalar.size, ATOMIC_WORD):
             place.access(Access.STRONG_WRITE, instruction)
             place.count(Access.STRONG_WRITE)
-            is_global = place.region.space != "shared"
-            launch.statistics.global_atomics += is_global * len(place.threads)
-            order = launch.random.permutation(len(place.threads))
-            rows = np.arange(group.size)[place.chosen][order]
-            memory = place.region.data.view(scalar.dtype)
-            cells = (place.offsets[order, None] // scalar.dtype.itemsize + elements).ravel()
-            values = [operand[rows].ravel() for operand in operands]
-            flushes = is_global and scalar.name == "f32" and operation == "add"
-            if flushes:
-                values, memory[cells] = [flush_subnormals(values[0])], flush_subnormals(memory[cells])
-            found[rows] = _apply(operation, wants_old, memory, cells, values).reshape(len(rows), -1)
-            if flushes:
-                memory[cells] = flush_subnormals(memory[cells])
+            chosen = [operand[place.chosen] for operand in operands]
+            found[place.chosen] = _update(place, scalar, operation, wants_old, chosen)
         for write, columns in zip(writers, np.split(found, count, axis=1), strict=False):
             write(group, columns if scalar.elements > 1 else columns[:, 0])
         batch.order.note_strong_read(group.threads)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-import ml_dtypes
 import numpy as np
 
 from sparsec.runtime.simulator.decoder import Action, Builder, Decoder
@@ -62,7 +61,8 @@ def _float_to_float(decoder: Decoder, target: Scalar, source: Scalar) -> Convers
     mode = decoder.take(*MODES) or "rn"
     if not decoder.take("satfinite"):
         return lambda values: narrow(values.astype(np.float64), target.dtype, mode)
-    largest = float(ml_dtypes.finfo(target.dtype).max)
+    below_infinity = bits_of(np.array([np.inf], target.dtype)) - 1
+    largest = float(below_infinity.view(target.dtype)[0])
     return lambda values: narrow(values.astype(np.float64).clip(-largest, largest), target.dtype, mode)
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-import ml_dtypes
 import numpy as np
 
 from sparsec.runtime.simulator.decoder import Action, Builder, Decoder
@@ -92,7 +91,7 @@ def _extremum(is_minimum: bool, decoder: Decoder) -> Action:
 
 
 def _is_subnormal(values: Array) -> Array:
-    result: Array = (values != 0) & (np.abs(values) < ml_dtypes.finfo(values.dtype).smallest_normal)
+    result: Array = (values != 0) & (flush_subnormals(values) == 0)
     return result
 
 

@@ -98,9 +98,13 @@ def _compare(decoder: Decoder) -> Action:
     return run
 
 
+def _choose(a: Array, b: Array, condition: Array) -> Array:
+    return np.where(condition, a, b)
+
+
 def _select(decoder: Decoder) -> Action:
     scalar = decoder.take_type()
-    return decoder.compute(lambda a, b, condition: np.where(condition, a, b), scalar, [scalar, scalar, PRED])
+    return decoder.compute(_choose, scalar, [scalar, scalar, PRED])
 
 
 def _convert_address(decoder: Decoder) -> Action:

@@ -11,6 +11,8 @@ from sparsec.runtime.simulator.shadow import LARGEST_CELL, Access
 from sparsec.runtime.simulator.syntax import Address, Symbol
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
+# LLVM builds narrow atomics from 32-bit ones, so for them the word that holds an allocation's last byte is in bounds.
+ATOMIC_WORD = 4
 _CAS_LOOP_REACH = 32  # instructions from the load that starts a compare-and-swap loop to its atom.cas
 
 
@@ -48,7 +50,7 @@ def _load(decoder: Decoder) -> Action:
     kind = Access.CACHED_READ if decoder.take("nc") else Access.READ
     if semantics not in (None, "weak") or (kind is Access.READ and _starts_cas_loop(decoder)):
         kind, decoder.context.polls = Access.STRONG_READ, True
-    slack = 4 if kind is Access.STRONG_READ else 1
+    slack = ATOMIC_WORD if kind is Access.STRONG_READ else 1
     read_address, instruction = decoder.address(decoder.operands[1]), decoder.instruction
     size, dtype = count * scalar.size, scalar.dtype
 

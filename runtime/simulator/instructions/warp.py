@@ -31,9 +31,7 @@ def _lowest_lane(masks: Array) -> Array:
 
 def _places(group: Group, lanes: Array) -> Array:
     """For each thread, where in the group the given lane of its warp is, if it is there."""
-    if group.has_whole_warps:
-        return (np.arange(group.size) & -32) + lanes
-    return np.minimum(np.searchsorted(group.threads, (group.threads & -32) + lanes), group.size - 1)
+    return group.places.take((group.threads & -32) + lanes)
 
 
 def _live_lanes_arrived(group: Group) -> Array | None:
@@ -70,8 +68,9 @@ def _meet(decoder: Decoder, operand: Operand) -> Reader:
             return arrived
         # Lanes meet only under equal masks: as many must follow each mask's lowest lane as the mask names.
         leaders = _places(group, _lowest_lane(awaited))
-        agrees = arrived & (masks[leaders] == masks)
-        return agrees & (np.bincount(leaders[agrees], minlength=group.size)[leaders] == np.bitwise_count(awaited))
+        agrees: Array = arrived & (masks[leaders] == masks)
+        agrees &= np.bincount(leaders[agrees], minlength=group.size)[leaders] == np.bitwise_count(awaited)
+        return agrees
 
     decoder.prelude.append(Gate(passes, "lanes of their member mask that never arrive"))
     return read_mask

@@ -26,7 +26,8 @@ _REGISTERS_PER_MULTIPROCESSOR = 65536
 
 def _first_threads(group: Group) -> Array:
     """For each thread, the first of its warpgroup."""
-    return group.threads - group.threads % group.batch.width % _THREADS
+    firsts: Array = group.threads - group.threads % group.batch.width % _THREADS
+    return firsts
 
 
 def _have_arrived(group: Group) -> Array:

@@ -38,7 +38,8 @@ def wgmma(form, image, descriptors, tail, result, fragment=None, metadata=None):
     count = result.shape[1]
     left = "%d1" if fragment is None else registers(0, 4)
     body = f"""{fill_shared(1, image.nbytes, 128)} {load_row(0, count, "f")} {load_row(2, 4)} {load_row(3, 1, first=20)}
-        cvt.u64.u32 %d0, %s; shr.u64 %d0, %d0, 4; add.u64 %d1, %d0, {descriptors[0]}; add.u64 %d2, %d0, {descriptors[1]};
+        cvt.u64.u32 %d0, %s; shr.u64 %d0, %d0, 4;
+        add.u64 %d1, %d0, {descriptors[0]}; add.u64 %d2, %d0, {descriptors[1]};
         wgmma.fence.sync.aligned;
         wgmma.mma_async.{form} {registers(0, count, "f")}, {left}, %d2, {tail};
         wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sparsec.runtime.simulator import SimulationError, Simulator
-from tests.runtime.simulator.harness import registers, run, store_row, upload, zeros
+from tests.runtime.simulator.harness import kernel_text, registers, run, store_row, upload, zeros
 
 STEPS = 5
 
@@ -177,3 +177,23 @@ def test_invalid_tensor_maps(change, message):
     assert len(Simulator().encode_tensor_map(np.float16, **valid)) == 128
     with pytest.raises(SimulationError, match=message):
         Simulator().encode_tensor_map(np.float16, **valid | change)
+
+
+def test_a_tensor_map_can_be_passed_by_value_and_a_block_must_wait_for_its_copies():
+    simulator, values = Simulator(), np.arange(100, dtype=np.int32)
+    encoded = simulator.encode_tensor_map(np.int32, upload(simulator, values), (100,), (), (8,))
+    body = """mov.b64 %d0, map; cvta.param.u64 %d0, %d0;
+        mbarrier.init.shared.b64 [%s+32], 1; fence.proxy.async; mbarrier.arrive.expect_tx.shared.b64 _, [%s+32], 32;
+        cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%d0, {96}], [%s+32];"""
+    rest = f"""mbarrier.try_wait.parity.shared.b64 %p0, [%s+32], 0;
+        ld.shared.v2.u32 {registers(0, 2)}, [%s+8]; ld.shared.u32 %r2, [%s+16]; {store_row(0, 3)}"""
+    result = simulator.allocate(12)
+
+    def launch(text):
+        ptx = kernel_text(text, [12]).replace(".u64 p0", ".u64 p0, .param .align 64 .b8 map[128]")
+        simulator.launch(simulator.load(ptx), "test", 1, 1, 40, [result, encoded])
+
+    launch(body + rest)
+    assert simulator.view(result, 12).view(np.int32).tolist() == [98, 99, 0]
+    with pytest.raises(SimulationError, match="exits before any wait"):
+        launch(body)

@@ -65,7 +65,7 @@ def build_rows_on_gpu(out: StepBuilder, step: Workspace, target: Target) -> None
 def _measure_rows(out: StepBuilder, step: Workspace) -> tuple[Buffer, Buffer]:
     team = FEW_LANES
     results = out.allocate("costs", step.rows), out.allocate("loops", step.rows)
-    with out.kernel("row_costs", Grid(ceil_div(step.rows, team.per_block), team.threads)) as code:
+    with out.kernel("row_costs", team.grid(ceil_div(step.rows, team.per_block))) as code:
         own = code.let("row", BLOCK * team.per_block + team.number)
         # Teams past the last row repeat it, since the whole warp takes part in the sums.
         row = code.let("row", minimum(own, step.rows - 1))
@@ -87,7 +87,7 @@ def _run_phase(out: StepBuilder, phase: Phase) -> None:
     fits_bitmap = extent <= BITMAP_EXTENT
 
     def grid(team: Team) -> Grid:
-        return Grid(minimum(ceil_div(phase.step.rows, team.per_block), PROCESSORS * BLOCKS_PER_PROCESSOR), team.threads)
+        return team.grid(minimum(ceil_div(phase.step.rows, team.per_block), PROCESSORS * BLOCKS_PER_PROCESSOR))
 
     def build_in_shared_tables(number: int) -> None:
         team = bins[number].team
@@ -112,7 +112,7 @@ def _build_long_rows(out: StepBuilder, phase: Phase) -> None:
         wanted = minimum(out.read("long_rows", phase.sizes, LONG_BIN), PROCESSORS * 2)
         blocks = out.define("blocks", maximum(minimum(wanted, lift(GLOBAL_SLOTS) // slots), 1))
         tables = Tables.in_global_memory(out, phase, blocks, slots)
-        with out.kernel(f"{phase.name}_long_rows", Grid(blocks, WHOLE_BLOCK.threads)) as code:
+        with out.kernel(f"{phase.name}_long_rows", WHOLE_BLOCK.grid(blocks)) as code:
             build_in_tables(code, phase, WHOLE_BLOCK, LONG_BIN, tables)
 
 

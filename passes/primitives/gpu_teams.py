@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sparsec.ir.loop import BLOCK, BLOCKS, THREAD, Barrier, Load, Range, Update
+from sparsec.ir.loop import BLOCK, BLOCKS, THREAD, Barrier, Grid, Load, Range, Update
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.primitives import Insert, Workspace
 from sparsec.ir.scalar import ONE, ZERO, Expr, cast, constant, equal, lift, maximum, minimum
@@ -47,6 +47,10 @@ class Team:
             return Barrier()
         first_lane = cast(THREAD & WARP - self.size, DType.U32)
         return Barrier(constant((1 << self.size) - 1, DType.U32) << first_lane)
+
+    def grid(self, blocks: Expr) -> Grid:
+        # Left to itself, ptxas spills registers to fit four large blocks at once.
+        return Grid(blocks, self.threads, min_blocks=2 if self.size > WARP else 0)
 
     def share(self, count: Expr) -> Range:
         """This thread's part of the numbers below `count`."""

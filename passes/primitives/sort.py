@@ -87,7 +87,11 @@ def lower_sort(out: StepBuilder, sort: Sort, target: Target) -> None:
             (_count_on_gpu if target.is_gpu else _count_on_cpu)(out, round_)
             out.scan(counts, chunks << digit_bits)
             (_move_on_gpu if target.is_gpu else _move_on_cpu)(out, round_)
-            out.add(Alias(words, new_words), Alias(sort.order, new_order), Define(shift, shift + digit_bits))
+            out.add(
+                Alias(words, new_words),
+                Alias(sort.order, new_order),
+                Define(shift, minimum(shift + digit_bits, WORD_BITS)),
+            )
 
 
 def _next_words(out: StepBuilder, sort: Sort, keys_left: Var, target: Target) -> tuple[Buffer, Expr]:

@@ -31,7 +31,8 @@ def _lowest_lane(masks: Array) -> Array:
 
 def _places(group: Group, lanes: Array) -> Array:
     """For each thread, where in the group the given lane of its warp is, if it is there."""
-    return group.places.take((group.threads & -32) + lanes)
+    places: Array = group.places.take((group.threads & -32) + lanes)
+    return places
 
 
 def _live_lanes_arrived(group: Group) -> Array | None:

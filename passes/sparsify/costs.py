@@ -23,6 +23,9 @@ _ENTRIES_A_ROW = 16
 # In units of one multiply-add in an inner loop.
 SEARCH, SCATTER, SORT, CONVERT = 4, 3, 30, 40
 
+OUT_OF_ORDER = 1.3
+"""What it adds to write a dense result against the order of its storage."""
+
 
 @dataclass(frozen=True)
 class Work:

@@ -69,17 +69,17 @@ class Plan:
 
 @dataclass(frozen=True)
 class Planner:
-    """`wanted` names indices that the user wants outermost, in that order."""
+    """Plans a statement and the parts split off it, all by one `model`. `wanted` is the user's order of indices."""
 
+    model: CostModel
     deterministic: bool
     wanted: Sequence[str] = ()
     may_convert: bool = True
 
     def plan(self, statement: Assign) -> Plan:
-        model = CostModel(statement)
         wanted = self.wanted_in(statement)
         orders = dict.fromkeys([_completed(wanted, statement)] if wanted else _likely_orders(statement))
-        plans = [self._converting(plan, model) for order in orders for plan in self._plans(statement, order)]
+        plans = [self._converting(plan) for order in orders for plan in self._plans(statement, order)]
         return min(plans, key=lambda plan: plan.cost)
 
     def wanted_in(self, statement: Assign) -> tuple[Index, ...]:
@@ -111,24 +111,26 @@ class Planner:
         rounds = reduction.monoid in (Monoid.SUM, Monoid.PROD) and reduction.type.element.kind >= Kind.REAL
         return not counts_zeros(reduction) and not (rounds and self.deterministic)
 
-    def _converting(self, plan: Plan, model: CostModel) -> Plan:
+    def _converting(self, plan: Plan) -> Plan:
         """Convert every operand that is out of order, then spare those that do not need it."""
         awkward = [a for a in sparse_patterns(plan.statement) if a != plan.pattern and not _suits(a, plan.order)]
-        best = self._priced(plan, model)
+        best = self._priced(plan)
         if not awkward or not self.may_convert:
             return best
-        converting = self._priced(replace(plan, converted=tuple(awkward)), model)
+        converting = self._priced(replace(plan, converted=tuple(awkward)))
         for spared in awkward if len(awkward) > 1 else ():
             fewer = replace(plan, converted=tuple(access for access in converting.converted if access != spared))
-            converting = min(self._priced(fewer, model), converting, key=lambda each: each.cost)
+            converting = min(self._priced(fewer), converting, key=lambda each: each.cost)
         return min(best, converting, key=lambda each: each.cost)
 
-    def _priced(self, plan: Plan, model: CostModel) -> Plan:
+    def _priced(self, plan: Plan) -> Plan:
+        model = self.model
         _, direct = plan.with_conversions(lambda name: f"{name}.converted")
         work = model.nest(direct.region, direct.uses, direct.outer, direct.order)
         cost = work.cost + costs.CONVERT * sum(map(model.entries, plan.converted))
         if not plan.statement.target.is_sparse:
             cost += model.points(plan.statement.indices) + (costs.SCATTER * work.points if plan.scatters else 0)
+            cost *= 1 if plan.is_sorted else costs.OUT_OF_ORDER
         elif not plan.pattern:
             cost += work.cost + (0 if plan.is_sorted else costs.SORT * work.points)  # Counted, then filled.
         return replace(plan, cost=cost if self.obeys(plan) else cost * _DISOBEYS)

@@ -14,6 +14,7 @@ from sparsec.ir.tensor import Assign, Index, Repeat
 from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
 from sparsec.passes.builder import Names
 from sparsec.passes.loop.cleanup import cleaned
+from sparsec.passes.sparsify.costs import CostModel
 from sparsec.passes.sparsify.ordering import Planner
 from sparsec.passes.sparsify.statements import StatementLowering
 
@@ -65,8 +66,9 @@ class Sparsification(SchedulingPass):
             return program
         self._check_order(statements)
 
-        def planner_for(label: str) -> Planner:
-            return Planner(program.target.deterministic, self.order if self.applies_to(label) else ())
+        def planner_for(statement: Assign) -> Planner:
+            order = self.order if self.applies_to(statement.label) else ()
+            return Planner(CostModel(statement), program.target.deterministic, order)
 
         steps = StatementLowering(Names(program), remarks, planner_for).steps(program.steps)
         return replace(program, steps=rewrite(steps, self._finished))

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sparsec.ir.node import Node, children, find, substitute
-from sparsec.ir.scalar import Binary, BinaryOp, Const
-from sparsec.ir.support import Somewhere, leaves, support
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.node import Node, children, find, rewrite, substitute
+from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Const, Expr
+from sparsec.ir.support import Somewhere, leaves, sparse_patterns, support
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, free_indices
 from sparsec.ir.types import Kind
 from sparsec.passes.builder import Names
@@ -18,7 +19,35 @@ _OVERHEAD = 1.5
 """A split must save this many times the cost of the statement that it adds."""
 
 
-def planned_parts(statement: Assign, planner: Planner, names: Names) -> list[Plan]:
+def cheapest_plans(statement: Assign, planner: Planner, names: Names) -> list[Plan]:
+    """The statement's plans with its sums nested as written, or joined so that their loops can come in any order."""
+    forms = dict.fromkeys([rewrite(statement, _joined_sums), statement])
+    choices = [_planned_parts(form, planner, names) for form in forms]
+    return min(choices, key=lambda plans: sum(plan.cost for plan in plans))
+
+
+def _joined_sums(node: Node) -> Node:
+    """`sum(k: sum(j: a) * b)` as `sum(j, k: a * b)`, if a sparse operand in `a` has both indices."""
+    if not isinstance(node, Reduction) or node.monoid is not Monoid.SUM:
+        return node
+    for inner in _factors(node.body):
+        if isinstance(inner, Reduction) and inner.monoid is Monoid.SUM and inner.condition == TRUE:
+            body = substitute(node.body, {inner: inner.body})
+            linked = (set(free_indices(access)) for access in sparse_patterns(inner))
+            others = find(substitute(node, {inner: TRUE}), Index)
+            is_alone = find(node, Reduction).count(inner) == 1 and set(inner.indices).isdisjoint(others)
+            if is_alone and any(each & set(inner.indices) and each & set(node.indices) for each in linked):
+                return _joined_sums(replace(node, indices=node.indices + inner.indices, body=body))
+    return node
+
+
+def _factors(expr: Expr) -> list[Expr]:
+    if isinstance(expr, Binary) and expr.op is BinaryOp.MUL:
+        return _factors(expr.left) + _factors(expr.right)
+    return [expr]
+
+
+def _planned_parts(statement: Assign, planner: Planner, names: Names) -> list[Plan]:
     """Plans for statements that together compute `statement`, which is the last of them."""
     whole = planner.plan(statement)
     for reduction, enclosing in _inner_reductions(statement.value, storage_order(result_of(statement))):
@@ -26,12 +55,12 @@ def planned_parts(statement: Assign, planner: Planner, names: Names) -> list[Pla
         if reduction is statement.value or not (held := _holder(reduction, enclosing, statement, names, is_repeated)):
             continue
         indices = tuple(index for index in enclosing if index in held.subscripts)
-        parts = planned_parts(Assign(held.tensor, indices, reduction, statement.label), planner, names)
+        parts = _planned_parts(Assign(held.tensor, indices, reduction, statement.label), planner, names)
         rest = replace(statement, value=substitute(statement.value, {reduction: held}))
         # Inside a parallel loop, every thread would work out a single number for itself.
         is_one_number = is_repeated and not indices
         if is_one_number or _OVERHEAD * sum(part.cost for part in parts) + planner.plan(rest).cost < whole.cost:
-            return parts + planned_parts(rest, planner, names)
+            return parts + _planned_parts(rest, planner, names)
     return [whole]
 
 

@@ -18,7 +18,7 @@ from sparsec.passes.sparsify.assembly import assemble
 from sparsec.passes.sparsify.in_place import share_all, write_in_place
 from sparsec.passes.sparsify.ordering import Plan, Planner
 from sparsec.passes.sparsify.row_views import with_row_views
-from sparsec.passes.sparsify.splitting import planned_parts
+from sparsec.passes.sparsify.splitting import cheapest_plans
 from sparsec.passes.step_builder import StepBuilder
 
 _REPEAT = "repeat"
@@ -28,7 +28,7 @@ _REPEAT = "repeat"
 class StatementLowering:
     names: Names
     remarks: Remarks
-    planner_for: Callable[[str], Planner]
+    planner_for: Callable[[Assign], Planner]
     _like: dict[TensorDecl, TensorDecl] = field(default_factory=dict)
     """The tensors that now have another's very positions."""
 
@@ -100,8 +100,8 @@ class StatementLowering:
             tensor = old if node.tensor == target else node.tensor
             return replace(node, tensor=tensor, like=like.get(tensor))
 
-        planner = self.planner_for(statement.label)
-        plans = planned_parts(rewrite(statement, resolve), planner, self.names)
+        planner = self.planner_for(statement)
+        plans = cheapest_plans(rewrite(statement, resolve), planner, self.names)
         self._forget(target)
         for plan in plans:
             self._remark(plan, planner)
@@ -114,7 +114,7 @@ class StatementLowering:
         copies, plan = plan.with_conversions(self.names.fresh)
         for copy in copies:
             with steps.nested() as converting:
-                self._carry_out(steps, Planner(planner.deterministic, may_convert=False).plan(copy), planner)
+                self._carry_out(steps, replace(planner, wanted=(), may_convert=False).plan(copy), planner)
             steps.add(Prepare(tuple(converting)))
         if plan.statement.target.is_sparse and not plan.pattern:
             assemble(steps, plan)

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from sparsec import reference
 from sparsec.cli.console import say
 from sparsec.cli.inputs import Inputs
@@ -14,8 +16,8 @@ from sparsec.diagnostics import Error
 from sparsec.driver import deep_recursion
 from sparsec.ir.scalar import Const
 from sparsec.ir.storage import TensorDecl
+from sparsec.ir.types import DType
 from sparsec.runtime.files import Contents
-from sparsec.runtime.operands import entries
 from sparsec.runtime.sizes import fit_open_shapes
 from sparsec.tensor import Array, Tensor
 
@@ -64,7 +66,9 @@ def evaluate_reference(runnable: Runnable, given: Inputs) -> Mapping[str, refere
 
 def _fitted(contents: Contents, result: TensorDecl, shape: tuple[int, ...]) -> Tensor | Array:
     """The file, read as an argument of that shape would be. If it has another, the comparison says so."""
-    data = entries(contents.data, result.dtype) if isinstance(contents.data, Tensor) else contents.data
+    data = contents.data
+    if isinstance(data, Tensor) and result.dtype is DType.BOOL:
+        data = Tensor(data.coords, np.ones(data.nnz, bool), data.shape)
     declared = replace(result, shape=tuple(map(Const, shape)))
     with suppress(Error):
         fitted, _ = fit_open_shapes([declared], {result.name: data}, [result.name] * contents.open_shape, {})

@@ -10,6 +10,8 @@ from enum import IntEnum
 
 from sparsec.diagnostics import Error
 
+PROGRAM = "sparsec"
+
 
 class Status(IntEnum):
     """Exit statuses. A command returns one, or nothing if it is done. Click ends bad usage with 2."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from numpy.random import Generator, default_rng
 
@@ -16,7 +18,8 @@ from sparsec.tensor import Array, Tensor
 FILLS = ("@ones", "@zeros", "@random")
 
 _ENTRIES_PER_PARENT = 8
-_MOST_DENSITY = 0.25
+_SPARSITY = 4
+"""At most one in so many of a random sparse level's coordinates is used."""
 
 
 def generate(fill: str, tensor: TensorDecl, shape: Shape, seed: int) -> Tensor | Array:
@@ -49,10 +52,23 @@ def _values(dtype: DType, shape: Shape, random: Generator | None) -> Array:
 
 def _pattern(encoding: Encoding, shape: Shape, random: Generator | None) -> Array:
     """Chosen level by level, so it has the blocks, diagonals or groups that suit the encoding. Else all that fits."""
+    extents = level_extents(encoding, shape)
+    lengths = [_length(encoding, depth, extent, is_full=random is None) for depth, extent in enumerate(extents)]
+    require_memory(math.prod(lengths) * 24 * (len(lengths) + 1), f"a list of {math.prod(lengths):,} entries")
     paths = np.zeros((0, 1), np.int64)
-    for depth, extent in enumerate(level_extents(encoding, shape)):
-        parents, coordinates = _children(encoding, depth, paths.shape[1], extent, random)
+    for depth, (length, extent) in enumerate(zip(lengths, extents, strict=True)):
+        if random is None or isinstance(encoding.levels[depth].format, Dense):
+            parents, coordinates = np.indices((paths.shape[1], length)).reshape(2, -1)
+        elif encoding.pads(depth):
+            parents, coordinates = _evenly(paths.shape[1], length, extent, random)
+        else:
+            parents, coordinates = _scattered(paths.shape[1], length, extent, random)
         paths = np.vstack([paths[:, parents], coordinates])
+    return _points(encoding, shape, paths)
+
+
+def _points(encoding: Encoding, shape: Shape, paths: Array) -> Array:
+    """From coordinates by level, each counted from 0, to those by dimension that lie within the shape."""
     coords = np.zeros((len(shape), paths.shape[1]), np.int64)
     for level, row in sorted(zip(encoding.levels, paths, strict=True), key=lambda pair: len(pair[0].dimensions)):
         match level.axis:
@@ -65,38 +81,29 @@ def _pattern(encoding: Encoding, shape: Shape, random: Generator | None) -> Arra
     return coords[:, ((coords >= 0) & (coords < np.array(shape)[:, np.newaxis])).all(axis=0)]
 
 
-def _children(encoding: Encoding, depth: int, count: int, extent: int, random: Generator | None) -> tuple[Array, Array]:
-    """For each position of a level, its parent among `count` and its coordinate."""
-    stored = encoding.levels[depth].format
-    if isinstance(stored, Dense) or encoding.pads(depth):
-        random = None if isinstance(stored, Dense) else random
-        each = extent if isinstance(stored, Dense) else stored.kept if isinstance(stored, Structured) else 1
-    elif random is None:
-        each = extent
-    else:
-        return _scattered(count, extent, _mean_length(encoding, depth, extent), random)
-    _require_entries(count * each, encoding)
-    coordinates = np.tile(np.arange(each), (count, 1))
-    if random is not None and each == 1:
-        coordinates = random.integers(0, extent, count)
-    elif random is not None:
-        coordinates = random.permuted(np.tile(np.arange(extent), (count, 1)), axis=1)[:, :each]
-    return np.repeat(np.arange(count), each), coordinates.reshape(-1)
+def _length(encoding: Encoding, depth: int, extent: int, is_full: bool) -> int:
+    """How many of a level's coordinates a parent gets, on average."""
+    level = encoding.levels[depth]
+    if encoding.pads(depth):
+        return level.format.kept if isinstance(level.format, Structured) else 1
+    if is_full or isinstance(level.format, Dense):
+        return extent
+    if depth == 0 and not isinstance(level.axis, Diagonal):
+        return extent if len(encoding.levels) > 1 else max(1, extent // _SPARSITY)
+    return max(1, min(_ENTRIES_PER_PARENT, extent // _SPARSITY))
 
 
-def _mean_length(encoding: Encoding, depth: int, extent: int) -> float:
-    if depth == 0 and not isinstance(encoding.levels[0].axis, Diagonal):
-        return extent * (1 if len(encoding.levels) > 1 else _MOST_DENSITY)
-    return max(1, min(_ENTRIES_PER_PARENT, extent * _MOST_DENSITY))
+def _evenly(parents: int, length: int, extent: int, random: Generator) -> tuple[Array, Array]:
+    """Exactly `length` children a parent."""
+    if length == 1:
+        return np.arange(parents), random.integers(0, extent, parents)
+    shuffled = random.permuted(np.tile(np.arange(extent), (parents, 1)), axis=1)
+    return np.repeat(np.arange(parents), length), shuffled[:, :length].reshape(-1)
 
 
-def _scattered(count: int, extent: int, mean_length: float, random: Generator) -> tuple[Array, Array]:
-    draws = max(1, round(count * mean_length))
-    require_memory(64 * draws, "a random pattern")
-    pairs = [random.integers(0, count, draws), random.integers(0, extent, draws)]
+def _scattered(parents: int, length: int, extent: int, random: Generator) -> tuple[Array, Array]:
+    """Up to `length` children a parent on average, some with many and some with none."""
+    draws = parents * length
+    pairs = [random.integers(0, parents, draws), random.integers(0, extent, draws)]
     order = ordering(pairs, draws)
     return order.of_coordinates(pairs[0]), order.of_coordinates(pairs[1])
-
-
-def _require_entries(count: int, encoding: Encoding) -> None:
-    require_memory(count * 24 * (len(encoding.levels) + 1), f"a list of {count} entries")

@@ -78,7 +78,7 @@ def test_strict_turns_a_warning_into_an_error(sparsec):
         ("compile spmv.spec --gpu-chip sm_8", "sm_80"),
         ("compile spmv.spec --kernel spmw", "spmv"),
         ("compile spmv.spec --const B=A.mtx", "no argument B"),
-        ("compile spmv.spec --const A=A.mtx --size M=4", "size M was given as 4"),
+        ("compile spmv.spec --const A=A.mtx --size M=4", "must have size 4"),
         ("compile spmv.spec --print-ir-after sparsifcation", "did you mean sparsification?"),
         ("opt spmv.spec --pass-pipeline 'sparsification{'", "^"),
         ("passes tyle", "did you mean tile?"),

@@ -38,6 +38,8 @@ def test_a_ptx_file_stands_alone_with_its_constants(sparsec, where):
     assert np.load("y.npy").tolist() == [2, 0, 7]
     assert "no longer an argument" in sparsec("run out.ptx A=@ones x=@ones", status=1).err
     assert "compiled already" in sparsec("run out.ptx x=@ones --deterministic", status=1).err
+    assert "no size Z" in sparsec("run out.ptx x=@ones --size Z=4", status=1).err
+    assert "compiled already" in sparsec("compile out.ptx", status=1).err
     assert "size K" in sparsec("run out.ptx x=@ones --size K=4", status=1).err
 
 

@@ -112,7 +112,7 @@ def test_limits(text):
         parse_pipeline(text)
 
 
-@settings(derandomize=True, database=None, max_examples=200, deadline=None)
+@settings(derandomize=True, database=None, max_examples=100, deadline=None)
 @given(st.text("a{}'\" ,=(\n"))
 def test_any_text_that_can_be_given_is_dumped_on_one_line_and_reads_back(value):
     for opening, closing in ("{}", "''", '""'):

@@ -11,6 +11,7 @@ from sparsec.cli.console import show
 from sparsec.cli.options import PATH, Settings, compiling
 from sparsec.diagnostics import Error
 from sparsec.driver import Compilation, deep_recursion, read_source
+from sparsec.ir.manifest_text import has_manifest
 from sparsec.ir.printer import format_program
 from sparsec.runtime.files import check_writable, replacing
 
@@ -33,7 +34,10 @@ def command(spec: str, output: str, emit: str, settings: Settings) -> None:
     if output != _STDOUT:
         check_writable(output)
         _protect_inputs(output, [spec, *settings.const.values()])
-    text = _emitted(settings.compile(read_source(spec)), emit)
+    source = read_source(spec)
+    if has_manifest(source.text):
+        raise Error(f"{spec} is compiled already; `sparsec run` takes it")
+    text = _emitted(settings.compile(source), emit)
     if output == _STDOUT:
         show(text)
     else:

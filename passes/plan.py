@@ -112,6 +112,9 @@ def _insert(planned: list[Planned], new: Planned) -> None:
 
 def _precedes(first: Pass, second: Pass) -> bool:
     """Whether `first` may not come later than `second`."""
+    if first.stage is second.stage is Stage.LOWER:  # Each may leave work for the next, so they have one order.
+        order = list(all_passes())
+        return order.index(first.name) < order.index(second.name)
     return first.stage < second.stage or (first.stage == second.stage and first.name in second.after)
 
 

@@ -28,7 +28,6 @@ class ReleaseBuffers(Pass):
 
     name = "release-buffers"
     stage = Stage.LOWER
-    after = ("lower-primitives", "lower-tiles", "lower-to-threads")
 
     def run(self, program: Program, remarks: Remarks) -> Program:
         tensors = (*program.arguments, *program.constants, *program.results)

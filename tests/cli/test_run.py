@@ -45,8 +45,8 @@ def test_a_ptx_file_stands_alone_with_its_constants(sparsec, where):
 
 def test_check_catches_wrong_code(sparsec):
     ptx = sparsec("compile spmv.spec").out
-    Path("out.ptx").write_text(ptx.replace("A[i, j] * x[j]", "A[j, i] * x[j]"))
-    assert "y" in sparsec("run out.ptx A=A.mtx x=x.npy --check --target sim", status=3).err
+    Path("out.ptx").write_text(ptx.replace("A[i, j] * x[j]", "-A[i, j] * x[j]"))
+    assert "y differs" in sparsec("run out.ptx A=A.mtx x=x.npy --check --target sim", status=3).err
 
 
 @pytest.mark.skipif(targets.resolve("auto") == "cuda", reason="there is a GPU")

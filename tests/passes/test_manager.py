@@ -59,6 +59,7 @@ def test_only_the_lowering_left_undone_is_added():
         ("tile", "sparsification must come before tile"),
         ("sparse-gpu-codegen,sparsification", "sparsification must come before sparse-gpu-codegen"),
         ("sparsification,promote,tile", "tile must come before promote"),
+        ("sparsification,lower-tiles,lower-primitives", "lower-primitives must come before lower-tiles"),
         ("sparsifier,tile", r"tile must come before .* \(part of sparsifier\)"),
         ("sparsifier{parallelization-strategy=all}", "one of none, dense-outer-loop"),
         ("sparsifier{gpu-chip=sm_1}", "sm_80"),

@@ -1,0 +1,1 @@
+"""Tiling, promotion, cooperative tensors and pipelining."""

@@ -1,0 +1,113 @@
+"""Tiles on a CPU: packed copies, and a micro-kernel that keeps part of the accumulator in vector registers."""
+
+from __future__ import annotations
+
+from math import gcd
+
+from sparsec.ir.loop import Broadcast, If, Load, Range, Scratch, Set, Store
+from sparsec.ir.program import Target
+from sparsec.ir.scalar import ZERO, Expr, cast, ceil_div, lift
+from sparsec.ir.storage import Space
+from sparsec.ir.tiles import (
+    Cooperative,
+    Fill,
+    LoadTile,
+    MultiplyAccumulate,
+    Operand,
+    Slot,
+    StoreTile,
+    Tile,
+    TileCopy,
+    Window,
+)
+from sparsec.ir.types import with_lanes
+from sparsec.passes.builder import Builder
+from sparsec.passes.tiles.division import micro_tile
+from sparsec.passes.tiles.lowering.cursors import Cursor, SlotCursor, WindowCursor, cursor, packed, step
+from sparsec.passes.tiles.lowering.epilogue import store_element
+from sparsec.passes.tiles.lowering.unit import Unit
+
+
+def pack(b: Builder, copy: TileCopy, target: Target) -> None:
+    """A vector at a time, along the source's rows. Unless the copy is `full`, it ends with the last panel used."""
+    window, ring, minor = copy.source, copy.target.ring, copy.target.minor
+    lanes = gcd(ring.panel, target.vector_bytes // ring.buffer.element.bytes)
+    inside = [b.let("inside", window.inside(side)) for side in (0, 1)]
+    stops = [lift(extent) for extent in window.shape] if copy.full else list(inside)
+    stops[minor] = stops[minor] if copy.full else ceil_div(inside[minor], ring.panel) * ring.panel
+    domains = [Range(ZERO, stops[side], lift(lanes if side == minor else 1)) for side in (0, 1)]
+    with b.loop("outer", domains[1 - window.minor]) as outer, b.loop("inner", domains[window.minor]) as inner:
+        place = (outer, inner) if window.minor else (inner, outer)
+        source, index = WindowCursor(b, window, place), SlotCursor(b, copy.target, place).index((0, 0))
+        stored = with_lanes(ring.buffer.element, lanes)
+        if window.is_contiguous and window.minor == minor:
+            whole: Expr = Load(window.buffer, source.index((0, 0)), lanes=lanes)
+        else:
+            whole = packed([Load(window.buffer, source.index(step(minor, lane))) for lane in range(lanes)])
+        with b.nested() as ragged:
+            b.add(Store(ring.buffer, index, cast(packed(source.run((0, 0), minor, lanes)), stored)))
+        b.add(
+            If(
+                source.is_inside(step(minor, lanes - 1)),
+                (Store(ring.buffer, index, cast(whole, stored)),),
+                tuple(ragged),
+            )
+        )
+
+
+class HostUnit(Unit):
+    """The accumulator lies in the task's memory. Loading an operand only names it, for the micro-kernel to read."""
+
+    def __init__(self, b: Builder, accumulator: Cooperative, target: Target, vectorized: bool) -> None:
+        super().__init__(b)
+        self.shape, self.summed = accumulator.shape, accumulator.element
+        self.sums = b.names.buffer("sums", self.summed, Space.PRIVATE)
+        self.lanes = gcd(self.shape[1], target.vector_bytes // self.summed.bytes) if vectorized else 1
+        self.micro = micro_tile(self.shape, self.lanes, target) if vectorized else (1, 1)
+        self.loaded: dict[Operand, Tile] = {}
+
+    def fill(self, fill: Fill, operands: list[Cooperative]) -> None:
+        self.b.add(Scratch(self.sums, self.shape[0] * self.shape[1], 64))
+        with self.b.loop("place", self.shape[0] * self.shape[1]) as place:
+            self.b.add(Store(self.sums, place, fill.value))
+
+    def load(self, load: LoadTile) -> None:
+        self.loaded[load.target] = load.source
+
+    def _tile(self, operand: Operand) -> Tile:
+        return operand if isinstance(operand, Slot | Window) else self.loaded[operand]
+
+    def multiply(self, product: MultiplyAccumulate) -> None:
+        b, (rows, columns) = self.b, self.micro
+        bounds = [b.let("bound", each) for each in product.bounds or map(lift, (*self.shape, product.depth))]
+        # The right operand's panel stays in the nearest cache while the left one passes by.
+        with (
+            b.loop("column", Range(ZERO, bounds[1], lift(columns))) as column,
+            b.loop("row", Range(ZERO, bounds[0], lift(rows))) as row,
+        ):
+            first = b.let("first", row * self.shape[1] + column)
+            places = [(down, across) for down in range(rows) for across in range(0, columns, self.lanes)]
+            indices = {(down, across): first + (down * self.shape[1] + across) for down, across in places}
+            sums = {by: b.declare("sum", Load(self.sums, index, lanes=self.lanes)) for by, index in indices.items()}
+            with b.loop("depth", bounds[2], unroll=1) as depth:
+                left = cursor(b, self._tile(product.left), (row, depth))
+                right = cursor(b, self._tile(product.right), (column, depth))
+                rights = {across: self._vector(right, across) for across in range(0, columns, self.lanes)}
+                for down in range(rows):
+                    factor = b.let("factor", cast(left.element((down, 0)), self.summed))
+                    factor = Broadcast(factor, self.lanes) if self.lanes > 1 else factor
+                    b.add(*(Set(sums[down, at], sums[down, at] + factor * each) for at, each in rights.items()))
+            b.add(*(Store(self.sums, indices[by], total) for by, total in sums.items()))
+
+    def _vector(self, right: Cursor, across: int) -> Expr:
+        vector = packed(right.run((across, 0), 0, self.lanes))
+        return self.b.let("vector", cast(vector, with_lanes(self.summed, self.lanes)))
+
+    def store(self, store: StoreTile) -> None:
+        minor = store.target.minor
+        with (
+            self.b.loop("outer", store.target.inside(1 - minor)) as outer,
+            self.b.loop("inner", store.target.inside(minor)) as inner,
+        ):
+            row, column = (outer, inner) if minor else (inner, outer)
+            store_element(self.b, store, (row, column), Load(self.sums, row * self.shape[1] + column))

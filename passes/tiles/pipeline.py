@@ -1,0 +1,158 @@
+"""The `pipeline` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from sparsec.ir.loop import Kernel
+from sparsec.ir.node import find, substitute
+from sparsec.ir.program import Target
+from sparsec.ir.tiles import LoadTile, TileCopy
+from sparsec.passes.base import BadOption, Stage, option
+from sparsec.passes.builder import Names
+from sparsec.passes.tiles.division import (
+    WARPGROUP,
+    Engine,
+    divide,
+    memory_limit,
+    registers_needed,
+    require_memory,
+    require_registers,
+    rings_of,
+)
+from sparsec.passes.tiles.kernel_pass import Declined, KernelPass, Outcome, schedule_of
+from sparsec.passes.tiles.slices import with_swizzle
+from sparsec.passes.tiles.stages import StepLoop, Transport, overlapped, specialized
+
+MOST_STAGES = 8
+MOST_REGISTER_STAGES = 4
+BULK_ALIGNMENT = 128
+BULK_RANK = 5
+
+
+@dataclass(frozen=True)
+class Pipeline(KernelPass):
+    """Overlap a loop's copies with its products.
+
+    for step:                          start the copies of steps 0 and 1
+      a = copy A[step]; barrier   ->   for step:
+      sum += a * b; barrier              wait for step's copy; barrier
+                                         start the copy of step + 2, if there is one, into a[(step + 2) mod 3]
+                                         sum += a[step mod 3] * b
+
+    With `warp-specialize`, one warp only copies and the others only multiply, and a block goes on from tile to tile.
+    Whatever is not given is chosen by chip, type and shape.
+    """
+
+    name: ClassVar[str] = "pipeline"
+    stage: ClassVar[Stage] = Stage.SCHEDULE
+    after: ClassVar[tuple[str, ...]] = ("tile", "promote", "tensorize")
+
+    g2s_stages: int | None = option(None, f"the tiles of each operand in shared memory, from 1 to {MOST_STAGES}")
+    s2r_stages: int | None = option(None, f"the slices of each operand in registers, from 1 to {MOST_REGISTER_STAGES}")
+    async_copy: bool | None = option(None, "copy by cp.async or TMA, not through registers")
+    swizzle: bool | None = option(None, "permute tiles so that reading them meets no bank conflicts")
+    warp_specialize: bool | None = option(None, "give the copies to warps of their own; needs sm_90")
+    producer_warps: int | None = option(None, "the warps that copy, with warp-specialize")
+    consumer_warps: int | None = option(None, "the warps that multiply")
+
+    def __post_init__(self) -> None:
+        limits = {"g2s_stages": MOST_STAGES, "s2r_stages": MOST_REGISTER_STAGES}
+        for name, most in (limits | {"producer_warps": 16, "consumer_warps": 32}).items():
+            if (value := getattr(self, name)) is not None and not 1 <= value <= most:
+                raise BadOption(name, f"{name.replace('_', '-')} must be from 1 to {most}, not {value}")
+        if self.warp_specialize and self.async_copy is False:
+            raise BadOption("warp_specialize", "warp-specialize needs async-copy")
+
+    def rewrite(self, kernel: Kernel, target: Target, names: Names) -> Outcome:
+        schedule = schedule_of(kernel)
+        if not target.is_gpu:
+            raise Declined("a CPU has no asynchronous copies; its prefetchers overlap loads and arithmetic")
+        StepLoop.of(kernel)  # Declines before any option is held against the kernel.
+        kernel = replace(kernel, schedule=replace(schedule, warps=self.consumer_warps or schedule.warps))
+        kernel = with_swizzle(kernel, self.swizzle is not False)
+        engine = divide(kernel, target).engine
+        transport, by_roles = self._transport(kernel, engine, target)
+        alignment = BULK_ALIGNMENT if transport is Transport.BULK else 1
+        kernel = _with_rings(kernel, 1, alignment)
+        stages = self.g2s_stages or _default_stages(kernel, engine, target)
+        kernel = _with_rings(kernel, stages, alignment)
+        loop = StepLoop.of(kernel)
+        buffers = self._register_stages(kernel, loop, engine, target, by_roles)
+        if by_roles:
+            kernel = specialized(kernel, loop, buffers, self.producer_warps or WARPGROUP, names)
+        else:
+            kernel = overlapped(kernel, loop, buffers, transport, names)
+        require_memory(kernel, target, "g2s_stages")
+        if self.consumer_warps or self.producer_warps or self.s2r_stages:
+            require_registers(kernel, target, "s2r_stages" if self.s2r_stages else "consumer_warps")
+        return (kernel,), self._describe(kernel, target, stages, buffers, transport)
+
+    def _transport(self, kernel: Kernel, engine: Engine, target: Target) -> tuple[Transport, bool]:
+        """How tiles travel, and whether warps of their own send them."""
+        copies = find(kernel.body, TileCopy)
+        obstacle = _obstacle_to_asynchrony(copies, target)
+        if obstacle and self.async_copy:
+            raise BadOption("async_copy", f"{kernel.label} cannot copy asynchronously: {obstacle}")
+        bulk_obstacle = obstacle or _obstacle_to_bulk(copies, target)
+        if bulk_obstacle and self.warp_specialize:
+            raise BadOption("warp_specialize", f"the warps of {kernel.label} cannot be specialised: {bulk_obstacle}")
+        if obstacle or self.async_copy is False:
+            return Transport.REGISTERS, False
+        if self.warp_specialize or (engine is Engine.WARPGROUP and not bulk_obstacle):
+            return Transport.BULK, self.warp_specialize is not False
+        return Transport.ASYNCHRONOUS, False
+
+    def _register_stages(self, kernel: Kernel, loop: StepLoop, engine: Engine, target: Target, by_roles: bool) -> int:
+        if engine is Engine.WARPGROUP or not loop.slices:
+            return 1
+        if self.s2r_stages:
+            return min(self.s2r_stages, len(loop.slices))
+        division = replace(divide(kernel, target), producer_warps=(self.producer_warps or WARPGROUP) * by_roles)
+        spare = division.registers - registers_needed(kernel, division)
+        return 2 if len(loop.slices) > 1 and spare >= 64 else 1
+
+    def _describe(self, kernel: Kernel, target: Target, stages: int, buffers: int, transport: Transport) -> str:
+        division = divide(kernel, target)
+        parts = [f"g2s-stages={stages} by {transport.value}", f"s2r-stages={buffers}"]
+        if (self.s2r_stages or 1) > buffers:
+            held = division.engine is not Engine.WARPGROUP and find(kernel.body, LoadTile)
+            parts[-1] += " (a tile has no more slices)" if held else f" ({division.engine.value} read shared memory)"
+        parts += ["swizzled"] if any(ring.swizzled for ring in rings_of(kernel)) else []
+        parts += [f"{division.warps} warps on {division.engine.value}"]
+        parts += [f"{division.producer_warps} producer warps, persistent"] if division.producer_warps else []
+        return ", ".join(parts)
+
+
+def _obstacle_to_asynchrony(copies: list[TileCopy], target: Target) -> str | None:
+    if target.capability < 80:
+        return f"that needs sm_80 or later, not {target.chip}"
+    scattered = [copy.source.tensor for copy in copies if not copy.source.is_contiguous]
+    return f"a tile of {scattered[0]} is not contiguous along either side" if scattered else None
+
+
+def _obstacle_to_bulk(copies: list[TileCopy], target: Target) -> str | None:
+    if target.capability < 90:
+        return f"TMA needs sm_90 or later, not {target.chip}"
+    for copy in copies:
+        ring = copy.target.ring
+        if len(copy.source.extents) > BULK_RANK:
+            return f"{copy.source.tensor} has more than the {BULK_RANK} dimensions of a tensor map"
+        if ring.panel < ring.shape[ring.minor] and ring.panel_length * ring.buffer.element.bytes % BULK_ALIGNMENT:
+            return f"the panels of {copy.source.tensor}'s tile are not multiples of {BULK_ALIGNMENT} bytes"
+    return None
+
+
+def _with_rings(kernel: Kernel, stages: int, alignment: int) -> Kernel:
+    wider = {ring: replace(ring, stages=stages, alignment=max(ring.alignment, alignment)) for ring in rings_of(kernel)}
+    return replace(kernel, body=substitute(kernel.body, wider))
+
+
+def _default_stages(kernel: Kernel, engine: Engine, target: Target) -> int:
+    stage = sum(ring.stage_bytes for ring in rings_of(kernel))
+    room = (memory_limit(target) - 2 * 8 * MOST_STAGES) // stage
+    if engine is not Engine.WARPGROUP:  # Small rings let several blocks share a multiprocessor.
+        return max(1, min(room, 4 if stage <= 16 << 10 else 3))
+    # One block has all the memory. Three of the largest stages hide the latency; lighter steps need more.
+    return max(1, min(room, 3 if stage >= 48 << 10 else 5))

@@ -1,0 +1,200 @@
+"""Writes a contraction as a loop over result tiles, each a sum of products of operand tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from sparsec.ir.loop import Body, Iterations, Load, Offset, Range, Segment, load_index
+from sparsec.ir.node import Node, children, map_children
+from sparsec.ir.scalar import (
+    TRUE,
+    ZERO,
+    Binary,
+    BinaryOp,
+    Cast,
+    Expr,
+    Unary,
+    all_of,
+    any_of,
+    cast,
+    ceil_div,
+    constant,
+    minimum,
+    product,
+    select,
+)
+from sparsec.ir.storage import TensorDecl
+from sparsec.ir.support import presence
+from sparsec.ir.tensor import Access, Index, Reduction, Where
+from sparsec.ir.tiles import (
+    SELECTOR_DEPTH,
+    SELECTOR_ROWS,
+    SELECTOR_WORDS,
+    Cooperative,
+    Coordinate,
+    Element,
+    Fill,
+    MultiplyAccumulate,
+    Shape,
+    StoreTile,
+    Use,
+    Window,
+)
+from sparsec.ir.types import INDEX, DType
+from sparsec.passes.builder import Builder
+from sparsec.passes.tiles.contraction import Contraction, is_structured, stored_order
+from sparsec.passes.tiles.preparation import Preparation, held_extents
+from sparsec.passes.tiles.sizes import Sizes
+
+BAND = 16
+"""Tiles are numbered down bands of this many rows of tiles, so that those in flight share operands in the cache."""
+
+Point = Mapping[Index, Expr]
+
+
+class TiledProduct:
+    def __init__(self, contraction: Contraction, sizes: Sizes, preparation: Preparation, selected: bool) -> None:
+        self.contraction, self.sizes, self.b = contraction, sizes, Builder(preparation.names)
+        self.left = contraction.left
+        self.selector = preparation.selector(self.left.tensor) if selected else None
+        if is_structured(self.left) and not selected:
+            self.left = replace(self.left, tensor=preparation.expanded(self.left.tensor))
+        name = preparation.names.fresh("sum")
+        self.accumulator = Cooperative(name, contraction.summed_type, (sizes.rows, sizes.columns), Use.ACCUMULATOR)
+
+    def body(self) -> Body:
+        c, b = self.contraction, self.b
+        rows, columns = ceil_div(c.row.extent, self.sizes.rows), ceil_div(c.column.extent, self.sizes.columns)
+        with b.loop("tile", product(index.extent for index in c.batch) * rows * columns, Iterations.PARALLEL) as tile:
+            corner = self._corner(tile, rows, columns)
+            b.add(Fill(self.accumulator, constant(0, c.summed_type)))
+            found = self._sum_blocks(corner) if c.blocks else self._sum_dense(corner)
+            result = Access(c.statement.target, c.statement.indices)
+            target = _window(result.tensor.name, result, corner, (c.row, c.column), self.accumulator.shape)
+            point = {**corner, c.row: Coordinate(0), c.column: Coordinate(1)}
+            b.add(StoreTile(target, self.accumulator, _Epilogue(c, point, found).value(c.statement.value)))
+        return b.body
+
+    def _corner(self, tile: Expr, rows: Expr, columns: Expr) -> Point:
+        c, b = self.contraction, self.b
+        number, rows, columns = (cast(count, DType.U32) for count in (tile, rows, columns))  # Wider division is slow.
+        corner = {}
+        if c.batch:
+            corner = self._unravel(cast(number // (rows * columns), INDEX), c.batch)
+            number = b.let("tile", number % (rows * columns))
+        if c.blocks:  # The dense operand is nearly all of the traffic, so one band has all rows.
+            row, column = number % rows, number // rows
+        else:
+            top = b.let("top", number // (columns * BAND) * BAND)
+            height, place = b.let("height", minimum(rows - top, BAND)), b.let("place", number - top * columns)
+            row, column = top + place % height, place // height
+        corner[c.row] = b.let(c.row.name, cast(row, INDEX) * self.sizes.rows)
+        corner[c.column] = b.let(c.column.name, cast(column, INDEX) * self.sizes.columns)
+        return corner
+
+    def _unravel(self, number: Expr, indices: Sequence[Index]) -> dict[Index, Expr]:
+        point = {}
+        for index in reversed(indices):
+            point[index] = self.b.let(index.name, number if index == indices[0] else number % index.extent)
+            number = number // index.extent
+        return point
+
+    def _sum_dense(self, corner: Point) -> Expr:
+        c, b, (rows, _, depth) = self.contraction, self.b, self.sizes
+        outer = [index for index in c.reduction.indices if index != c.depth]
+        steps = ceil_div(c.depth.extent, depth)
+        with b.loop("step", product(index.extent for index in outer) * steps, index=c.depth.name) as step:
+            start = b.let(c.depth.name, (step % steps if outer else step) * depth)
+            point = {**corner, **self._unravel(step // steps, outer), c.depth: start}
+            if self.selector:
+                self._multiply(point, *self._held_windows(point[c.row], start))
+            else:
+                self._multiply(point, _window(c.left.tensor.name, self.left, point, (c.row, c.depth), (rows, depth)))
+        return TRUE
+
+    def _held_windows(self, row: Expr, start: Expr) -> tuple[Window, Window]:
+        assert self.selector
+        tensor, (rows, _, depth) = self.left.tensor, self.sizes
+        held = Window(tensor.name, tensor.values, held_extents(tensor), (row, start // 2), (0, 1), (rows, depth // 2))
+        origin = (row // SELECTOR_ROWS, start // SELECTOR_DEPTH * SELECTOR_WORDS)
+        shape = (rows // SELECTOR_ROWS, depth // SELECTOR_DEPTH * SELECTOR_WORDS)
+        return held, Window(tensor.name, *self.selector, origin, (0, 1), shape)
+
+    def _sum_blocks(self, corner: Point) -> Expr:
+        """Walk one row of blocks. Returns whether it has any."""
+        c, b, tensor, (rows, _, depth) = self.contraction, self.b, self.left.tensor, self.sizes
+        assert c.blocks
+        row, slices = corner[c.row], c.blocks.depth // depth
+        segment = Segment(tensor.positions(1), row // c.blocks.rows, tensor.count(0), tensor.count(1))
+        first, last = b.let("first", segment.start), b.let("last", segment.stop)
+        with b.loop("step", Range(first * slices, last * slices), index=c.depth.name) as step:
+            block, within = step // slices, step % slices * depth
+            start = b.let(c.depth.name, load_index(tensor.coordinates(1), block) * c.blocks.depth + within)
+            inner = ZERO if rows == c.blocks.rows else row % c.blocks.rows
+            self._multiply({**corner, c.depth: start}, self._block_window(tensor, block, inner, within))
+        return first < last
+
+    def _block_window(self, tensor: TensorDecl, block: Expr, row: Expr, depth: Expr) -> Window:
+        """The blocks stand on top of one another as one tall matrix."""
+        blocks = self.contraction.blocks
+        assert blocks
+        sides = [(blocks.rows, row), (blocks.depth, depth)]
+        (height, down), (width, across) = sides if blocks.row_major else sides[::-1]
+        extents, origin = (tensor.count(1) * height, constant(width, INDEX)), (block * height + down, across)
+        axes = (0, 1) if blocks.row_major else (1, 0)
+        return Window(tensor.name, tensor.values, extents, origin, axes, (self.sizes.rows, self.sizes.depth))
+
+    def _multiply(self, point: Point, left: Window, selector: Window | None = None) -> None:
+        c = self.contraction
+        right = _window(c.right.tensor.name, c.right, point, (c.column, c.depth), self.sizes[1:])
+        bounds = (left.inside(0), right.inside(0), right.inside(1))
+        self.b.add(MultiplyAccumulate(self.accumulator, left, right, selector, bounds))
+
+
+def _window(name: str, access: Access, point: Point, sides: tuple[Index, Index], shape: Shape) -> Window:
+    order = stored_order(access)
+    extents, origin = tuple(index.extent for index in order), tuple(point[index] for index in order)
+    return Window(name, access.tensor.values, extents, origin, (order.index(sides[0]), order.index(sides[1])), shape)
+
+
+class _Epilogue:
+    """Turns the statement's value into a function of the accumulated element. `found` says if the sum had terms."""
+
+    def __init__(self, contraction: Contraction, point: Point, found: Expr) -> None:
+        self.contraction, self.point, self.found = contraction, point, found
+
+    def value(self, expr: Expr) -> Expr:
+        match expr:
+            case Index():
+                return self.point[expr]
+            case Access(tensor, subscripts):
+                point, levels = [self.value(subscript) for subscript in subscripts], tensor.encoding.levels
+                coordinates = tuple(level.coordinate(point) for level in levels)
+                return Load(tensor.values, Offset(coordinates, tuple(level.extent(tensor.shape) for level in levels)))
+            case Reduction():
+                scaled: Expr = Element(self.contraction.summed_type)
+                for scale in self.contraction.scales:
+                    scaled = self.value(scale) * scaled
+                return select(self._present(expr), scaled, 0) if self.contraction.scales else scaled
+            case Where(condition, body):
+                return select(self.value(condition), self.value(body), 0)
+            case Binary(BinaryOp.MUL | BinaryOp.DIV):
+                return select(self._present(expr), map_children(expr, self._child), 0)
+        return map_children(expr, self._child)
+
+    def _child(self, node: Node) -> Node:
+        assert isinstance(node, Expr)
+        return self.value(node)
+
+    def _present(self, expr: Node) -> Expr:
+        """False where `expr` is a zero that is not stored, which annihilates even a NaN."""
+        match expr:
+            case Reduction():
+                return self.found & all_of(map(self._present, self.contraction.scales))
+            case Where(condition, body):
+                return self.value(condition) & self._present(body)
+            case Unary() | Binary() | Cast():
+                rule, operands = presence(expr), children(expr)
+                return (all_of if rule.all else any_of)(self._present(operands[place]) for place in rule.operands)
+        return TRUE

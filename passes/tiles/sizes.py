@@ -1,0 +1,122 @@
+"""Chooses the rows, columns and depth of a product's tile, by chip, type and shape."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import gcd
+from typing import NamedTuple
+
+from sparsec.ir.encodings import Structured
+from sparsec.ir.program import Target
+from sparsec.ir.scalar import Const, Expr
+from sparsec.ir.types import DType
+from sparsec.passes.tiles.contraction import Contraction, is_structured
+from sparsec.passes.tiles.kernel_pass import Declined, spelled
+
+HALF_TYPES = (DType.F16, DType.BF16)
+NARROWEST = 8
+"""Below this, a product is closer to a few matrix-vector products, which the general schedulers do better."""
+ENOUGH_TILES = 96
+"""Fewer leave much of a large GPU idle."""
+
+
+class Sizes(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+
+
+def has_selector(contraction: Contraction, target: Target) -> bool:
+    """Whether the left operand is 2:4 in a form that sparse tensor cores take."""
+    left = contraction.left
+    last = left.tensor.encoding.levels[-1]
+    return (
+        target.is_gpu
+        and is_structured(left)
+        and last.format == Structured(2, 4)
+        and left.tensor.rank == 2
+        and left.subscripts[last.axis.dimension] == contraction.depth
+        and contraction.operand_type in HALF_TYPES
+    )
+
+
+def choose(contraction: Contraction, target: Target, given: Mapping[str, int]) -> Sizes:
+    """The `given` sizes, by index name, with defaults for the others."""
+    indices = (contraction.row, contraction.column, contraction.depth)
+    if not given:
+        _require_width(contraction)
+    sizes = _gpu_default(contraction, target) if target.is_gpu else _host_default(contraction, target)
+    sizes = Sizes(*(given.get(spelled(index.name), size) for index, size in zip(indices, sizes, strict=True)))
+    for index, size, granule in zip(indices, sizes, _granules(contraction, target), strict=True):
+        if size % granule:
+            raise Declined(f"a tile's extent in {index.name} must be a multiple of {granule}, and {size} is not")
+    blocks = contraction.blocks
+    if blocks and (blocks.rows % sizes.rows or blocks.depth % sizes.depth):
+        raise Declined(f"tiles of {sizes.rows}x{sizes.depth} do not divide blocks of {blocks.rows}x{blocks.depth}")
+    return sizes
+
+
+def _require_width(contraction: Contraction) -> None:
+    for index in (contraction.row, contraction.column):
+        if isinstance(index.extent, Const) and index.extent.value.real < NARROWEST:
+            raise Declined(f"{index.name} takes only {index.extent.value} values")
+    blocks = contraction.blocks
+    if blocks and (blocks.rows % NARROWEST or blocks.depth % NARROWEST):
+        raise Declined(f"the sides of its {blocks.rows}x{blocks.depth} blocks are not multiples of {NARROWEST}")
+
+
+def _granules(contraction: Contraction, target: Target) -> Sizes:
+    if not target.is_gpu:
+        return Sizes(1, 1, 1)
+    if has_selector(contraction, target):
+        return Sizes(16, 16, 32)
+    # Each side must hold whole 16-byte copies.
+    granule = max(NARROWEST, 16 // min(contraction.left.type.bytes, contraction.right.type.bytes))
+    return Sizes(granule, granule, granule)
+
+
+def _gpu_default(contraction: Contraction, target: Target) -> Sizes:
+    hopper, stored = target.capability == 90, contraction.operand_type
+    on_tensor_cores = (stored in HALF_TYPES or stored is DType.I8) and contraction.summed_type.bytes == 4
+    if blocks := contraction.blocks:
+        # A block's rows are all that can share the dense operand's tile, so the tile is wide instead.
+        rows, columns, depth = (128 if hopper else 64, 256, 64) if on_tensor_cores else (32, 256, 16)
+        columns //= contraction.summed_type.bytes // 4
+        return Sizes(gcd(rows, blocks.rows), _fitted(columns, contraction.column.extent), gcd(depth, blocks.depth))
+    if has_selector(contraction, target):
+        # The compressed operand is the cheaper to fetch, so it gets the long side.
+        sizes = Sizes(256, 128, 128) if hopper else Sizes(128, 128, 64)
+    elif not on_tensor_cores:
+        sizes = Sizes(64, 128 if contraction.summed_type.bytes == 4 else 64, 16)
+    elif stored is DType.I8:
+        sizes = Sizes(128, 128, 64)
+    else:
+        sizes = Sizes(128, 256, 64) if hopper else Sizes(128, 128, 32)
+    rows, columns = _fitted(sizes.rows, contraction.row.extent), _fitted(sizes.columns, contraction.column.extent)
+    return _spread(Sizes(rows, columns, sizes.depth), contraction)
+
+
+def _fitted(size: int, extent: Expr) -> int:
+    """Halve a tile's side while it still covers a known extent."""
+    while isinstance(extent, Const) and size > 16 and size // 2 >= extent.value.real:
+        size //= 2
+    return size
+
+
+def _spread(sizes: Sizes, contraction: Contraction) -> Sizes:
+    """Halve the tile of a product that is known to be small, so that more multiprocessors get one."""
+    area: Expr = contraction.row.extent * contraction.column.extent
+    for index in contraction.batch:
+        area = area * index.extent
+    rows, columns, depth = sizes
+    while isinstance(area, Const) and area.value.real < ENOUGH_TILES * rows * columns and max(rows, columns) > 64:
+        rows, columns = (rows // 2, columns) if rows > columns else (rows, columns // 2)
+    return Sizes(rows, columns, depth)
+
+
+def _host_default(contraction: Contraction, target: Target) -> Sizes:
+    # The three tiles together stay within a 512 KiB cache. Multiples of 3 suit the micro-kernels.
+    side = 192 if contraction.summed_type.bytes == 4 else 144 if target.vector_bytes < 64 else 96
+    if blocks := contraction.blocks:
+        return Sizes(gcd(blocks.rows, 96), side, gcd(blocks.depth, 128))
+    return Sizes(side, side, side)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
@@ -33,12 +32,18 @@ from sparsec.runtime import dataflow
 from sparsec.runtime.dataflow import Name, of_kind
 from sparsec.runtime.device import Argument, Device, Module, TensorMapArgument
 from sparsec.runtime.formulas import formula
-from sparsec.runtime.frame import Block, Frame, Memo
-from sparsec.runtime.pool import Pool
-
-Action = Callable[[Frame], None]
+from sparsec.runtime.frame import Action, Block, Frame
+from sparsec.runtime.preparation import Preparation
 
 _LIMIT = 2**63
+
+
+def in_turn(actions: list[Action]) -> Action:
+    def run(frame: Frame) -> None:
+        for action in actions:
+            action(frame)
+
+    return run
 
 
 class Actions:
@@ -63,13 +68,7 @@ class Actions:
         self._preparations: dict[int, Preparation] = {}
 
     def sequence(self, steps: Steps) -> Action:
-        actions = [self.of(step) for step in steps]
-
-        def run(frame: Frame) -> None:
-            for action in actions:
-                action(frame)
-
-        return run
+        return in_turn([self.of(step) for step in steps])
 
     def of(self, step: Step) -> Action:
         match step:
@@ -193,60 +192,6 @@ class Actions:
                 warnings.warn(step.warning, SparsecWarning, stacklevel=2)
 
         return run
-
-
-@dataclass(frozen=True)
-class Preparation:
-    """A `Prepare` step. What it makes from lasting buffers lasts too, and the rest is kept until the call ends."""
-
-    number: int
-    device: Device
-    body: Action
-    read_buffers: tuple[str, ...]
-    read_scalars: tuple[str, ...]
-    made_buffers: tuple[str, ...]
-    made_scalars: tuple[str, ...]
-    scratch: tuple[str, ...]
-
-    def is_ready(self, frame: Frame) -> bool:
-        known = all(name in frame.scalars for name in self.read_scalars)
-        return known and all(name in frame.buffers for name in self.read_buffers)
-
-    def run(self, frame: Frame) -> None:
-        blocks = [block for name in self.read_buffers if (block := frame.buffers.get(name))]
-        key = (*[block.identity for block in blocks], *map(frame.scalars.get, self.read_scalars))
-        memo = frame.memos.get(self.number)
-        if memo is not None and memo.key == key:
-            for name, block in memo.buffers.items():
-                frame.assign(name, block)
-            frame.scalars.update(memo.scalars)
-            return
-        del memo
-        frame.forget(self.number)
-        lasting = all(block.lasting for block in blocks)
-        if lasting:
-            self._run_apart(frame)
-        else:
-            self.body(frame)
-        for name in self.scratch:
-            frame.release(name)
-        frame.memos[self.number] = self._remember(frame, key, lasting)
-
-    def _run_apart(self, frame: Frame) -> None:
-        """No replay repeats this work, and none may write where its outcome lies."""
-        pool, plan = frame.pool, frame.plan
-        frame.pool, frame.plan = Pool(self.device), None
-        self.body(frame)
-        frame.pool, frame.plan = pool, plan
-
-    def _remember(self, frame: Frame, key: tuple[object, ...], lasting: bool) -> Memo:
-        buffers = {name: frame.buffers[name] for name in self.made_buffers if name in frame.buffers}
-        for block in buffers.values():
-            block.holders += 1
-            if lasting:
-                block.pool, block.lasting = None, True
-        scalars = {name: frame.scalars[name] for name in self.made_scalars if name in frame.scalars}
-        return Memo(key, buffers, scalars, lasting)
 
 
 def _check(step: Check) -> Action:

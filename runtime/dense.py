@@ -30,7 +30,7 @@ def to_storage(array: Array, encoding: Encoding) -> Array:
 
 def from_storage(stored: Array, encoding: Encoding, shape: Shape) -> Array:
     by_dimension = stored.reshape(level_extents(encoding, shape)).transpose(_levels_by_dimension(encoding))
-    return by_dimension.reshape(_padded_shape(encoding, shape))[(*map(slice, shape), ...)]
+    return np.asarray(by_dimension.reshape(_padded_shape(encoding, shape))[tuple(map(slice, shape))])
 
 
 def _levels_by_dimension(encoding: Encoding) -> list[int]:

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from sparsec.diagnostics import Error
 from sparsec.ir.manifest import Manifest
 from sparsec.ir.scalar import Var
-from sparsec.ir.steps import PROCESSORS, Alias, Branch, Check, Define, Loop, Prepare, Step, Steps
-from sparsec.ir.storage import Buffer, TensorDecl
+from sparsec.ir.steps import PROCESSORS
+from sparsec.ir.storage import TensorDecl
 from sparsec.runtime import dataflow
 from sparsec.runtime.actions import Actions
+from sparsec.runtime.ahead import ahead_of_calls
 from sparsec.runtime.dataflow import Name, names_in
 from sparsec.runtime.device import Device, Memory
 from sparsec.runtime.formulas import formula
@@ -31,8 +32,8 @@ class Executable:
         self.sizes = dataflow.of_kind(read - given - dataflow.definitions(manifest.steps).keys(), Var)
         """The sizes that a run needs."""
         given |= {(Var, size) for size in self.sizes}
-        self.actions = Actions(manifest, device, device.load(code), given, returned)
-        self.body = self.actions.sequence(manifest.steps)
+        actions = Actions(manifest, device, device.load(code), given, returned)
+        self.body, self.prepare = actions.sequence(manifest.steps), ahead_of_calls(manifest.steps, actions)
         self.results = [(b, formula(length)) for result in manifest.results for b, length in result.buffers().items()]
 
 
@@ -57,10 +58,7 @@ class Executor:
         bound._memos = dict(self._memos)
         frame = Frame(bound._buffers, bound._scalars, bound._memos, bound._pool)
         try:
-            bound._prepare(self.executable.manifest.steps, frame)
-        except BaseException:
-            bound._buffers, bound._memos, frame.memos = {}, {}, {}
-            raise
+            self.executable.prepare(frame)
         finally:
             frame.close()
         return bound
@@ -111,36 +109,6 @@ class Executor:
             if buffer.name not in frame.provided:
                 frame.call(self.executable.device.copy, frame.provide(buffer, length), block.memory, nbytes)
 
-    def _prepare(self, steps: Steps, frame: Frame) -> None:
-        """Run what can be run ahead of a call. The frame holds only the names whose values are known by then."""
-        actions = self.executable.actions
-        for step in steps:
-            match step:
-                case Prepare() if actions.preparation(step).is_ready(frame):
-                    actions.preparation(step).run(frame)
-                case Alias() | Define() | Check() if _is_known(step, frame):
-                    actions.of(step)(frame)
-                case Branch(condition, if_true, if_false) if _is_known(step, frame):
-                    self._prepare(if_true if formula(condition)(frame.scalars) else if_false, frame)
-                case Loop(_, test, _, body):
-                    _forget(step, frame)
-                    self._prepare(tuple(inner for inner in test + body if not isinstance(inner, Check)), frame)
-                    _forget(step, frame)
-                case _:
-                    _forget(step, frame)
-
 
 def _storage_names(decls: Sequence[TensorDecl]) -> set[Name]:
     return names_in(tuple(name for decl in decls for name in (*decl.buffers(), *decl.stored_counts())))
-
-
-def _is_known(step: Step, frame: Frame) -> bool:
-    return all(name in (frame.buffers if kind is Buffer else frame.scalars) for kind, name in dataflow.used(step))
-
-
-def _forget(step: Step, frame: Frame) -> None:
-    for kind, name in dataflow.definitions((step,)):
-        if kind is Buffer:
-            frame.release(name)
-        else:
-            frame.scalars.pop(name, None)

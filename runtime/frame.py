@@ -105,3 +105,6 @@ class Frame:
             self.release(name)
         self.plan = self.provider = None
         self.provided.clear()
+
+
+Action = Callable[[Frame], None]

@@ -127,7 +127,7 @@ def _level_coordinates(axis: Axis, coords: Array) -> Array:
         case WithinBlock(_, size):
             return row % np.int64(size)
         case Diagonal(_, base):
-            return np.subtract(row, coords[base], dtype=np.int64)
+            return np.asarray(row.astype(np.int64) - coords[base])
 
 
 class _Levels:

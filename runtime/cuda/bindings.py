@@ -34,8 +34,7 @@ def argument_packer(code: bytes, step: Launch) -> Callable[..., bytes]:
     def pack(*arguments: Argument) -> bytes:
         packed = bytearray(size)
         for (offset, width), argument in zip(places, arguments, strict=True):
-            is_map = isinstance(argument, TensorMapArgument)
-            value = _encode(argument) if is_map else int(argument).to_bytes(width, "little", signed=True)  # type: ignore[arg-type]
+            value = argument.to_bytes(width, "little", signed=True) if isinstance(argument, int) else _encode(argument)
             packed[offset : offset + width] = value
         return bytes(packed)
 
@@ -83,7 +82,7 @@ def _call(name: str, *arguments: Any) -> list[Any]:
         ) from None
     if status != _driver().CUresult.CUDA_SUCCESS:
         raise Error(f"the GPU failed: {name} gave {status.name}")
-    return results
+    return list(results)
 
 
 @cache

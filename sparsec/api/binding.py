@@ -67,7 +67,8 @@ class Binding:
 
     def bind(self, inputs: Mapping[str, Any], ports: Mapping[str, Port]) -> Binding:
         self._check_names(inputs, ports)
-        sizes, bound, operands, scalars = self._sizes.copy(), dict(self._bound), [], {}
+        sizes, bound, operands = self._sizes.copy(), dict(self._bound), []
+        scalars: dict[str, int] = {}
         for name, value in inputs.items():
             port, library = ports[name], self._libraries.of(value, name)
             holder, packed = library.pack(port, value)
@@ -125,7 +126,8 @@ class Binding:
             self._check_names(inputs, self.free_ports)
             missing = [name for name in self.free_ports if name not in inputs]
             raise Error(f"{self._manifest.name} needs a value for {_listed(missing)}")
-        operands, key, libraries = [], [], [self._default_library]
+        operands, libraries = [], [self._default_library]
+        key: list[object] = []
         for name, port in self.free_ports.items():
             value = inputs[name]
             library = self._libraries.of(value, name)
@@ -178,7 +180,8 @@ class Binding:
         return outs
 
     def _lay_out(self, key: list[Any], operands: Sequence[Operand]) -> _Layout:
-        sizes, scalars = self._sizes.copy(), {}
+        sizes = self._sizes.copy()
+        scalars: dict[str, int] = {}
         for port, (_, packed) in zip(self.free_ports.values(), operands, strict=True):
             sizes.bind(port.decl, packed.shape)
             scalars |= packed.counts | {port.decl.is_bound.name: 0}

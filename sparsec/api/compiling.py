@@ -11,7 +11,7 @@ from sparsec.api import cupy_arrays, torch_arrays
 from sparsec.api.cache import compile_cached
 from sparsec.api.kernel import Kernel
 from sparsec.diagnostics import Error, Source
-from sparsec.driver import Options, deep_recursion, read_source
+from sparsec.driver import Options, deep_recursion, embedded_spec, read_source
 from sparsec.ir.manifest_text import from_comment, has_manifest
 from sparsec.runtime import files, targets
 from sparsec.runtime.operands import is_sparse, listed
@@ -59,9 +59,7 @@ def _load(ptx: Source, target: str, sizes: dict[str, int], kernel: str | None) -
         raise Error(f"{ptx.name} holds the kernel {manifest.name}, not {kernel}")
     if target != "cpu":
         return Kernel(manifest, ptx.text.encode(errors="replace"), target, sizes)
-    origin = manifest.origin
-    options = Options(target, None, None, dict(origin.sizes), origin.constants, manifest.name, origin.deterministic)
-    artefact = compile_cached(Source(f"the spec in {ptx.name}", origin.spec), options)
+    artefact = compile_cached(*embedded_spec(manifest, ptx.name))
     return Kernel(artefact.manifest, artefact.code, target, sizes)
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Mapping
-from typing import Any
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from sparsec.runtime.executor import Executable, Executor
 from sparsec.runtime.sizes import Sizes
 from sparsec.runtime.targets import open_device
 from sparsec.tensor import Array, Tensor
+
+ResultT = TypeVar("ResultT")
 
 
 class Kernel:
@@ -49,39 +52,23 @@ class Kernel:
         """The result, or a tuple of several. `out` takes a dense result, or is a tuple of arrays and Nones."""
         if unnamed:
             raise Error(f"arguments go by name, as in {self._signature('=...')}")
-        try:
-            with self._lock:
-                results = self._binding.call(inputs, out)
-        except MemoryError:
-            raise OutOfMemory(f"{self.manifest.name} ran out of memory") from None
+        results = self._locked(self._binding.call, inputs, out)
         return results[0] if len(results) == 1 else tuple(results)
 
     def bind(self, /, **inputs: Any) -> Kernel:
         """A kernel without these arguments. A snapshot of each is packed, analysed and uploaded now."""
         bound = copy.copy(self)
         bound._lock = threading.RLock()
-        try:
-            with self._lock:
-                bound._binding = self._binding.bind(inputs, self._binding.free_ports)
-        except MemoryError:
-            raise OutOfMemory(f"binding {', '.join(inputs)} ran out of memory") from None
+        bound._binding = self._locked(self._binding.bind, inputs, self._binding.free_ports)
         return bound
 
     def update(self, /, **inputs: Any) -> None:
         """Give bound arguments new values: for a sparse one, a value an entry, in the order first given."""
-        try:
-            with self._lock:
-                self._binding.update(inputs)
-        except MemoryError:
-            raise OutOfMemory(f"updating {', '.join(inputs)} ran out of memory") from None
+        self._locked(self._binding.update, inputs)
 
     def entries(self, /, **inputs: Any) -> dict[str, Tensor | Array]:
         """For sparsec's own tools: call with operands on the host, and give each result by name, never as SciPy's."""
-        try:
-            with self._lock:
-                results = self._binding.call(inputs, None, as_entries=True)
-        except MemoryError:
-            raise OutOfMemory(f"{self.manifest.name} ran out of memory") from None
+        results = self._locked(self._binding.call, inputs, None, True)
         values = [result if isinstance(result, Tensor) else np.asarray(result) for result in results]
         return {decl.name: value for decl, value in zip(self.manifest.results, values, strict=True)}
 
@@ -92,6 +79,19 @@ class Kernel:
     def __repr__(self) -> str:
         results = ", ".join(decl.name for decl in self.manifest.results)
         return f"<sparsec.Kernel {self._signature()} -> ({results}) on {self.target}>"
+
+    def _locked(self, work: Callable[..., ResultT], *arguments: Any) -> ResultT:
+        try:
+            with self._lock:
+                return work(*arguments)
+        except (Error, KeyboardInterrupt, MemoryError) as fault:
+            cause: BaseException | None = fault
+            while cause is not None:  # Whoever keeps the exception must not keep the device's memory with it.
+                traceback.clear_frames(cause.__traceback__)
+                cause = cause.__context__ if cause.__suppress_context__ else None
+            if isinstance(fault, MemoryError):
+                raise OutOfMemory(f"{self.manifest.name} ran out of memory") from None
+            raise
 
     def _signature(self, suffix: str = "") -> str:
         return f"{self.manifest.name}({', '.join(name + suffix for name in self._binding.free_ports)})"

@@ -14,6 +14,7 @@ from sparsec.version import VERSION
 
 FORMAT_VERSION = 1
 
+_MAX_DEPTH = 400
 _FORMAT = "sparsec manifest"
 _COMMENT = re.compile(r"(?://[^\n]*(?:\n|\Z))*+")
 _SHARED = {"kind": "constant"}
@@ -60,11 +61,20 @@ def _read(data: Any) -> Manifest:
             f"its manifest has version {version}, but sparsec {VERSION} reads only up to version {FORMAT_VERSION}; "
             "upgrade sparsec, or compile the spec again"
         )
+    expect(_depth(data) <= _MAX_DEPTH, f"at most {_MAX_DEPTH} levels of nesting")
     _copy_shared_constants(data)
     manifest: Manifest = MANIFEST.read(data)
     for decls in ((*manifest.arguments, *manifest.constants), manifest.results):
         expect(len({decl.name for decl in decls}) == len(decls), "tensors with different names")
     return manifest
+
+
+def _depth(data: Any) -> int:
+    depth, level = 0, [data]
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        level = [member for item in level for member in (item.values() if isinstance(item, dict) else item)]
+        depth += 1
+    return depth
 
 
 def _copy_shared_constants(data: Any) -> None:

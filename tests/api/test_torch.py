@@ -1,0 +1,94 @@
+"""PyTorch's tensors: on the host, on a GPU, and on the CPU taken for a device, which runs the GPU's code for them."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import sparsec
+from sparsec import Error
+from sparsec.api.libraries import Libraries
+from sparsec.api.torch_arrays import TorchArrays
+from tests.api.specs import MATRIX, SCALE, SPMV, VECTOR
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse .*:UserWarning")
+
+LAYOUTS = {
+    "csr": lambda dense: dense.to_sparse_csr(),
+    "csc": lambda dense: dense.to_sparse_csc(),
+    "coo": lambda dense: dense.to_sparse_coo(),
+    "bsr(2, 2)": lambda dense: dense.to_sparse_bsr((2, 2)),
+    "dcsr": lambda dense: dense.to_sparse_bsc((3, 2)),
+    "colmajor": lambda dense: dense,
+}
+
+
+class Place:
+    def __init__(self, name):
+        self.name, self.target = name, "cuda" if name == "cuda" else "cpu"
+
+    def tensor(self, data, dtype=None):
+        return torch.tensor(data, dtype=dtype, device=self.target)
+
+    def fetch(self, result):
+        assert isinstance(result, torch.Tensor) == (self.name != "host")
+        if self.name != "host":
+            return result.to_dense().cpu().numpy()
+        return result.toarray() if hasattr(result, "toarray") else result
+
+
+@pytest.fixture(params=["host", "cpu as a device", pytest.param("cuda", marks=pytest.mark.gpu)])
+def place(request, monkeypatch):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("PyTorch has no CUDA")
+    if request.param == "cpu as a device":
+        start = Libraries.__init__
+
+        def with_tensors_on_the_device(self, device):
+            start(self, device)
+            self._by_type[torch.Tensor] = TorchArrays(self.host, "cpu")
+
+        monkeypatch.setattr(Libraries, "__init__", with_tensors_on_the_device)
+    return Place(request.param)
+
+
+@pytest.mark.parametrize("encoding", LAYOUTS)
+def test_every_layout_in_and_the_declared_one_out(encoding, place):
+    scale = sparsec.compile(SCALE.format(encoding), place.target)
+    for convert in LAYOUTS.values():
+        result = scale(A=convert(place.tensor(MATRIX.toarray())), s=place.tensor(2))
+        assert_allclose(place.fetch(result), 2 * MATRIX.toarray())
+
+
+def test_strides_types_out_and_update(place):
+    product = sparsec.compile(SPMV, place.target).bind(A=place.tensor(MATRIX.toarray()).to_sparse_csr())
+    shifted, strided = place.tensor([0, *VECTOR])[1:], place.tensor(np.repeat(VECTOR, 2))[::2]
+    for x in (shifted, strided, *(place.tensor(VECTOR, t) for t in (torch.bfloat16, torch.int8, torch.complex64))):
+        assert_allclose(place.fetch(product(x=x)), MATRIX @ VECTOR)
+    product.update(A=place.tensor(2 * MATRIX.data))
+    for out in (place.tensor(np.full(12, np.nan)), place.tensor(np.full(24, np.nan))[::2]):
+        assert product(x=strided, out=out) is out
+        assert_allclose(out.cpu(), 2 * MATRIX @ VECTOR)
+        assert out._version > 0
+
+
+def test_unsorted_duplicates_and_lazy_conjugates(place):
+    spmv = sparsec.compile(SPMV.replace("f64", "c128"), place.target)
+    parts = [place.tensor(part) for part in ([0, 3], [1, 0, 1], [1.0, 2.0, 4.0])]
+    matrix = torch.sparse_csr_tensor(*parts, (1, 2), check_invariants=False)
+    assert place.fetch(spmv(A=matrix, x=place.tensor([1j, 1], torch.complex128).conj())).tolist() == [5 - 2j]
+
+
+@pytest.mark.parametrize(("offsets", "columns"), [([0, 1, 2], [0, 2]), ([0, 1, 2], [-1, 0]), ([0, 9, 2], [0, 1])])
+def test_damaged_tensors_are_refused(offsets, columns, place):
+    parts = [place.tensor(part) for part in (offsets, columns, [1.0, 1.0])]
+    with pytest.raises(Error, match="A: ind"):
+        sparsec.compile(SPMV, place.target).bind(A=torch.sparse_csr_tensor(*parts, (2, 2), check_invariants=False))
+
+
+def test_gradients_and_values_that_do_not_fit_are_refused(place):
+    product = sparsec.compile(SPMV.replace("f64", "f32"), place.target).bind(A=MATRIX)
+    with pytest.raises(Error, match="x requires a gradient"):
+        product(x=place.tensor(VECTOR).requires_grad_())
+    with pytest.raises(Error, match="too large for f32"):
+        product(x=place.tensor(VECTOR * 1e300))

@@ -71,7 +71,7 @@ def _shared(loop: For, share: Share) -> For:
     return replace(loop, domain=Range(domain.start + share.rank * domain.step, domain.stop, domain.step * share.count))
 
 
-def run_row(code: Builder, step: Workspace, row: Expr, spread: Spread, insert: Callable[[Insert], None]) -> None:
+def run_row(code: Builder, step: Workspace, row: Expr, spread: Spread, insert: Callable[[Insert], object]) -> None:
     """Write the body for one row. `insert` writes what each `Insert` becomes."""
 
     def expand(node: Node) -> Tree:

@@ -1,0 +1,80 @@
+"""What many tests need: random operands, the reference evaluator as a judge, and ptxas."""
+
+import re
+import subprocess
+import tempfile
+from functools import cache
+from importlib.metadata import files
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+
+import sparsec
+from sparsec import reference
+from sparsec.diagnostics import Source
+from sparsec.frontend import parse
+from sparsec.runtime.targets import resolve
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+
+
+@cache
+def has_gpu():
+    return resolve("auto") == "cuda"
+
+
+def random_csr(rows, columns, density=0.2, seed=0, dtype=np.float64):
+    rng = np.random.default_rng(seed)
+    values = rng.uniform(0.5, 2, (rows, columns)) * rng.choice([-1, 1], (rows, columns))
+    return scipy.sparse.csr_array((values * (rng.random((rows, columns)) < density)).astype(dtype))
+
+
+def csr_with_lengths(lengths, columns, seed=0, dtype=np.float64):
+    """A matrix whose rows hold exactly these numbers of entries."""
+    rng = np.random.default_rng(seed)
+    indices = [np.sort(rng.choice(columns, length, replace=False)) for length in lengths]
+    indptr = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    values = rng.uniform(0.5, 2, indptr[-1]).astype(dtype)
+    coordinates = np.concatenate([np.zeros(0), *indices]).astype(np.int32)
+    return scipy.sparse.csr_array((values, coordinates, indptr), shape=(len(lengths), columns))
+
+
+def dense(value):
+    return value.toarray() if hasattr(value, "toarray") else np.asarray(value)
+
+
+def check(spec, target, pipeline=None, *, options=None, **inputs):
+    """Run a spec, hold each result to the reference evaluator, and return the results by name.
+
+    `options` are further arguments of `sparsec.compile`.
+    """
+    options = options or {}
+    results = sparsec.compile(spec, target=target, pipeline=pipeline, **options).entries(**inputs)
+    text = spec.read_text() if isinstance(spec, Path) else spec
+    program = parse(Source("test.spec", text), options.get("kernel"), options.get("sizes", {}))
+    given = {name: _as_operand(value) for name, value in (inputs | options.get("const", {})).items()}
+    for name, expected in reference.evaluate(program, given, options.get("sizes", {})).items():
+        verdict = reference.compare(results[name], expected)
+        assert verdict.ok, f"{name}: {verdict.message}"
+    return results
+
+
+def _as_operand(value):
+    if scipy.sparse.issparse(value):
+        entries = value.tocoo()
+        return sparsec.Tensor(np.array(entries.coords), entries.data, entries.shape)
+    return value if isinstance(value, sparsec.Tensor) else np.asarray(value)
+
+
+def assert_assembles(ptx, chip=None):
+    """ptxas must accept the text, for its own chip unless another is named, with no spills and no C75xx note."""
+    ptxas = next(path.locate() for path in files("nvidia-cuda-nvcc") if path.stem == "ptxas")
+    chip = chip or re.search(r"^\.target (\w+)", ptx, re.MULTILINE)[1]
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "kernel.ptx")
+        source.write_text(ptx)
+        command = [ptxas, "-v", f"-arch={chip}", source, "-o", source.with_suffix(".cubin")]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert not re.search(r"[1-9]\d* bytes spill|C75\d\d", done.stderr), done.stderr

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from sparsec.ir.loop import Grid, Iterations, Kernel
+from sparsec.ir.node import Node
 from sparsec.ir.primitives import Scan
 from sparsec.ir.scalar import FALSE, TRUE, Expr, Var, lift
-from sparsec.ir.steps import Allocate, Branch, Define, Loop, Read, Step, Steps
+from sparsec.ir.steps import Allocate, Branch, Define, Loop, Prepare, Read, Step, Steps
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder, Names
@@ -47,10 +48,10 @@ class StepBuilder:
         self.add(Scan(buffer, count, self.label))
 
     @contextmanager
-    def kernel(self, hint: str, grid: Grid | None = None) -> Iterator[Builder]:
+    def kernel(self, hint: str, grid: Grid | None = None, schedule: Node | None = None) -> Iterator[Builder]:
         code = Builder(self.names)
         yield code
-        self.add(Kernel(self.names.fresh(hint), self.label, code.body, grid=grid))
+        self.add(Kernel(self.names.fresh(hint), self.label, code.body, schedule=schedule, grid=grid))
 
     @contextmanager
     def for_each(
@@ -70,6 +71,12 @@ class StepBuilder:
             self._steps = outer
 
     @contextmanager
+    def prepare(self) -> Iterator[None]:
+        with self.nested() as steps:
+            yield
+        self.add(Prepare(tuple(steps)))
+
+    @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
         with self.nested() as steps:
             yield
@@ -83,3 +90,11 @@ class StepBuilder:
         with self.nested() as steps:
             yield
         self.add(Loop(lift(most_rounds), (), condition, tuple(steps)))
+
+
+def first_that_holds(choices: Sequence[tuple[Expr, Callable[[], Steps]]]) -> Steps:
+    """Branches between variants. One that constant sizes rule out is never written. The last condition is true."""
+    (condition, write), *others = choices
+    if condition == FALSE:
+        return first_that_holds(others)
+    return write() if condition == TRUE else (Branch(condition, write(), first_that_holds(others)),)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
-from sparsec.ir.loop import Accumulate, Body, Declare, For, If, Let, Reduce, Segment, Set, Stmt, While
+from sparsec.ir.loop import Accumulate, Accumulator, Body, Declare, For, If, Let, Reduce, Segment, Set, Stmt, While
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import Node, Tree, find, rewrite
 from sparsec.ir.scalar import ONE, Var, maximum
@@ -15,9 +16,9 @@ def cleaned(body: Body) -> Body:
     return without_dead_code(rewrite(without_dead_code(body), _count_trips))
 
 
-def without_dead_code(body: Body) -> Body:
-    """Drop what no store depends on. Loops are taken to end."""
-    live: set[Var] = set()
+def without_dead_code(body: Body, keep: Iterable[Accumulator] = ()) -> Body:
+    """Drop what neither a store nor one of the outer accumulators in `keep` depends on. Loops are taken to end."""
+    live = {accumulator.var for accumulator in keep}
     while True:
         known = len(live)
         pruned = _pruned(body, live)

@@ -18,7 +18,7 @@ def predicated(body: Body, names: Names) -> Body:
     """
 
     def flatten(node: Node) -> Tree:
-        if not isinstance(node, If) or node.if_false or not all(map(_is_harmless, node.if_true)):
+        if not isinstance(node, If) or node.if_false or not all(map(is_harmless, node.if_true)):
             return node
         kept = names.var("kept", node.condition.type)
         return Let(kept, node.condition), *(masked(statement, kept) for statement in node.if_true)
@@ -26,7 +26,7 @@ def predicated(body: Body, names: Names) -> Body:
     return rewrite(body, flatten)
 
 
-def _is_harmless(statement: Stmt) -> bool:
+def is_harmless(statement: Stmt) -> bool:
     """Whether masking its loads is all that it takes to run it on any values."""
     divisions = [each for each in find(statement, Binary) if each.op in (BinaryOp.FLOORDIV, BinaryOp.MOD)]
     is_safe = not find(statement, Search) and all(isinstance(each.right, Const) for each in divisions)

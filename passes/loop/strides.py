@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sparsec.ir.loop import Accumulate, Declare, For, Let, Load, Offset, Set, Store, Update
+from sparsec.ir.loop import Accumulate, Declare, For, If, Let, Load, Offset, Set, Store, Update, While
 from sparsec.ir.node import Tree, find, walk
 from sparsec.ir.scalar import Binary, BinaryOp, Expr, Var
 from sparsec.ir.variables import defined_in
@@ -28,6 +28,13 @@ class Strides:
                         self.varying.add(var)
                     case Accumulate(accumulator, value) if accumulator.var in inner and self.changes(value):
                         self.varying.add(accumulator.var)
+        controls = (
+            node.domain if isinstance(node, For) else node.condition
+            for node in walk(loop.body)
+            if isinstance(node, For | While | If)
+        )
+        self.keeps_step = not self.changes(tuple(controls))
+        """Whether all iterations take the same path through the body."""
 
     def changes(self, tree: Tree) -> bool:
         return any(var in self.linear or var in self.varying for var in find(tree, Var))

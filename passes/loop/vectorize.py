@@ -41,7 +41,7 @@ from sparsec.ir.variables import defined_in, written_buffers
 from sparsec.passes.loop.strides import Strides, memory_accesses
 
 _ELEMENTWISE = Var | Unary | Binary | Select | Cast | Load | Offset
-_STRAIGHT = Let | Declare | Set | Accumulate | Reduce
+_STRUCTURE = Let | Declare | Set | Accumulate | Reduce | For | While | If
 
 
 def obstacle(loop: For) -> str | None:
@@ -49,11 +49,10 @@ def obstacle(loop: For) -> str | None:
     if loop.iterations is Iterations.SEQUENTIAL or loop.domain.step != ONE:
         return "its iterations are not adjacent and independent"
     strides, written = Strides(loop), written_buffers(loop)
+    if not strides.keeps_step:
+        return "its iterations take different paths"
     for node in walk(loop.body):
         match node:
-            case For(_, control) | While(control) | If(control):
-                if strides.changes(control):
-                    return "its iterations take different paths"
             case Store(_, index) | Update(_, index, previous=None):
                 if strides.of(index) != 1:
                     return "it does not write adjacent elements"
@@ -61,7 +60,7 @@ def obstacle(loop: For) -> str | None:
                 return "it reads what it writes"
             case Expr() if node.type.lanes > 1:
                 return "it holds vectors already"
-            case Expr() | Stmt() if not isinstance(node, _ELEMENTWISE | _STRAIGHT):
+            case Expr() | Stmt() if not isinstance(node, _ELEMENTWISE | _STRUCTURE):
                 if isinstance(node, Stmt) or strides.changes(node):
                     return f"it holds a {type(node).__name__.lower()} that has no vector form"
     return None

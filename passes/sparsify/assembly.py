@@ -11,7 +11,7 @@ from sparsec.ir.loop import Accumulate, Accumulator, Body, For, Iterations, Load
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import Node, find, rewrite, substitute
 from sparsec.ir.scalar import ONE, TRUE, ZERO, Binary, BinaryOp, Expr, Var, all_of, cast, maximum
-from sparsec.ir.steps import Allocate, Check, Define
+from sparsec.ir.steps import Allocate, Check
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import Access, Index, Reduction
@@ -23,7 +23,8 @@ from sparsec.passes.sparsify.packing import Entries, pack
 from sparsec.passes.sparsify.scope import Scope
 from sparsec.passes.sparsify.streams import Slot
 from sparsec.passes.sparsify.traversal import Drive, Sweep, listed_together, traversal
-from sparsec.passes.sparsify.workspace import build_in_workspace, suits_workspace
+from sparsec.passes.sparsify.widths import define_count
+from sparsec.passes.sparsify.workspace import build_in_workspace
 from sparsec.passes.step_builder import StepBuilder
 
 Produce = Callable[[Scope, Expr], None]
@@ -33,13 +34,13 @@ Produce = Callable[[Scope, Expr], None]
 def assemble(steps: StepBuilder, plan: Plan) -> None:
     """Rows that come out in order go straight into a csr-like result. Anything else is listed, then packed."""
     target, assembly = plan.statement.target, _Assembly(steps, plan)
-    if suits_workspace(plan) and not assembly.may_miscount:
+    if plan.scatters_by_rows and not assembly.may_miscount:
         build_in_workspace(steps, plan)
         return
     offsets, total = assembly.count()
     if assembly.by_rows:
-        _check_widths(steps, target, total)
-        steps.add(Define(target.stored_count(1), total))
+        define_count(steps, target, 1, total)
+        _check_columns(steps, target)
         steps.add(*(Allocate(buffer, length, assembly.may_miscount) for buffer, length in target.buffers().items()))
         with steps.for_each("rows", target.positions_length(1)) as (code, row):
             code.add(Store(target.positions(1), row, cast(Load(offsets, row), target.encoding.position_type)))
@@ -57,10 +58,8 @@ def assemble(steps: StepBuilder, plan: Plan) -> None:
     steps.add(*pack(entries, target, combine=combine, is_sorted=plan.is_sorted, label=steps.label, names=steps.names))
 
 
-def _check_widths(steps: StepBuilder, target: TensorDecl, total: Expr) -> None:
+def _check_columns(steps: StepBuilder, target: TensorDecl) -> None:
     encoding = target.encoding
-    message = f"{target.name} would have {{}} entries, too many for posWidth = {encoding.position_width}"
-    steps.add(Check(total <= encoding.highest_position, message, (total,)))
     columns = encoding.levels[1].extent(target.shape)
     message = f"{target.name} has an extent of {{}}, too great for crdWidth = {encoding.coordinate_width}"
     steps.add(Check(columns - 1 <= encoding.highest_coordinate(1), message, (columns,)))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from sparsec.ir.encodings import Dense
+from sparsec.ir.encodings import Dense, Diagonal
 from sparsec.ir.node import find
 from sparsec.ir.scalar import Const, Expr
 from sparsec.ir.support import Equation, Support, sparse_patterns, visited_support
@@ -21,7 +21,7 @@ _FEATURES, _SIDE, _HYPERSPARSE_SIDE = 128, 1 << 20, 1 << 30
 _ENTRIES_A_ROW = 16
 
 # In units of one multiply-add in an inner loop.
-SEARCH, SCATTER, SORT, CONVERT = 4, 3, 30, 40
+SEARCH, SCATTER, WORKSPACE, SORT, CONVERT = 4, 3, 3, 30, 40
 
 OUT_OF_ORDER = 1.3
 """What it adds to write a dense result against the order of its storage."""
@@ -97,7 +97,7 @@ class CostModel:
         if isinstance(iterator, Equation):
             return 1
         extent = self._extents[index]
-        if not any(other in bound for other in free_indices(iterator)):
+        if depth(iterator, bound) == 0 and not isinstance(iterator.tensor.encoding.levels[0].axis, Diagonal):
             return max(min(extent, _SIDE) / 2, 1)
         return min(max(extent / 8, 1), _ENTRIES_A_ROW)
 

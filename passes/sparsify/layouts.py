@@ -9,6 +9,7 @@ from sparsec.ir.encodings import Dense, Diagonal, Encoding, Whole, dense, in_ord
 from sparsec.ir.node import find
 from sparsec.ir.scalar import Const, Expr
 from sparsec.ir.storage import TensorDecl
+from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import Access, Assign, Index, free_indices
 
 _SMALL_EXTENT = 1 << 20
@@ -70,6 +71,22 @@ def _as_wide_as(statement: Assign, encoding: Encoding) -> Encoding:
     others = [access.tensor.encoding for access in accesses_of(statement)]
     width = max(32, *(max(other.position_width, other.coordinate_width) for other in others))
     return replace(encoding, position_width=width, coordinate_width=width)
+
+
+def with_features_last(access: Access, statement: Assign) -> tuple[Index, ...] | None:
+    """For a dense operand that is gathered from across its rows, such as `B[k, j]` in a sampled product: the order of
+    indices in which each gather would be one stretch of memory."""
+    gathered = {
+        pattern.subscripts[level.axis.dimension]
+        for pattern in sparse_patterns(statement.value)
+        for level in pattern.tensor.encoding.levels
+        if level.has_coordinates and pattern.tensor.encoding.is_permutation
+    }
+    sparse = {index for each in accesses_of(statement) if each.tensor.is_sparse for index in free_indices(each)}
+    order = storage_order(access)
+    if access.tensor.is_sparse or set(order) != set(access.subscripts) or not order or order[-1] not in gathered:
+        return None
+    return None if sparse.issuperset(order) else tuple(sorted(order, key=lambda index: index not in sparse))
 
 
 def is_in_order(access: Access, order: Sequence[Index]) -> bool:

@@ -15,7 +15,14 @@ from sparsec.ir.types import Kind
 from sparsec.passes.sparsify import costs
 from sparsec.passes.sparsify.costs import CostModel
 from sparsec.passes.sparsify.emitter import only_tests_entries
-from sparsec.passes.sparsify.layouts import is_in_order, result_of, same_layout, storage_order, temporary
+from sparsec.passes.sparsify.layouts import (
+    is_in_order,
+    result_of,
+    same_layout,
+    storage_order,
+    temporary,
+    with_features_last,
+)
 
 _DISOBEYS = 1e12
 
@@ -55,15 +62,23 @@ class Plan:
         """Whether the outer loops meet the result's entries in the order of its storage."""
         return not self.scatters and is_in_order(result_of(self.statement), self.outer)
 
+    @property
+    def scatters_by_rows(self) -> bool:
+        """Whether the outer loops pick a row of the result, and those inside them scatter along it."""
+        indices = self.statement.indices
+        return self.scatters is not None and len(indices) > 1 and set(self.outer[: len(indices) - 1]) <= set(indices)
+
     def with_conversions(self, name: Callable[[str], str]) -> tuple[tuple[Assign, ...], Plan]:
-        """The copies that put the `converted` operands in the loops' order, and the plan that reads them instead."""
+        """The copies that put operands in the loops' order, and the plan that reads them instead."""
         copies, replacements = [], {}
         for access in dict.fromkeys(find(self.statement.value, Access)):
             if access.pattern in self.converted:
                 indices = sorted(free_indices(access), key=self.order.index)
-                copy = temporary(name(access.tensor.name), access, indices, self.statement, sparse=True)
-                copies.append(Assign(copy.tensor, tuple(indices), access, self.statement.label))
-                replacements[access] = copy
+            elif not (indices := list(with_features_last(access, self.statement) or ())):
+                continue
+            copy = temporary(name(access.tensor.name), access, indices, self.statement, sparse=access.tensor.is_sparse)
+            copies.append(Assign(copy.tensor, tuple(indices), access, self.statement.label))
+            replacements[access] = copy
         return tuple(copies), replace(self, statement=substitute(self.statement, replacements), converted=())
 
 
@@ -132,7 +147,10 @@ class Planner:
             cost += model.points(plan.statement.indices) + (costs.SCATTER * work.points if plan.scatters else 0)
             cost *= 1 if plan.is_sorted else costs.OUT_OF_ORDER
         elif not plan.pattern:
-            cost += work.cost + (0 if plan.is_sorted else costs.SORT * work.points)  # Counted, then filled.
+            unsorted = costs.WORKSPACE if plan.scatters_by_rows else costs.SORT
+            cost += work.cost + (0 if plan.is_sorted else unsorted * work.points)  # Counted, then filled.
+            if plan.scatters_by_rows and plan.outer[0] != storage_order(result_of(plan.statement))[0]:
+                cost += costs.SORT * work.points
         return replace(plan, cost=cost if self.obeys(plan) else cost * _DISOBEYS)
 
 

@@ -8,7 +8,7 @@ from sparsec.ir.encodings import Compressed, Dense
 from sparsec.ir.loop import Search, Store
 from sparsec.ir.node import find, substitute
 from sparsec.ir.scalar import ZERO, cast
-from sparsec.ir.steps import Alias, Allocate, Define, Prepare
+from sparsec.ir.steps import Alias, Allocate, Define
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.tensor import Access
 from sparsec.passes.sparsify.ordering import Plan
@@ -36,11 +36,11 @@ def _row_view(steps: StepBuilder, tensor: TensorDecl) -> TensorDecl:
     levels = replace(rows, format=Dense(), unique=True), replace(columns, format=Compressed()), *others
     view = replace(tensor, name=steps.names.fresh(tensor.name), encoding=replace(tensor.encoding, levels=levels))
     offsets, count = view.positions(1), tensor.count(0)
-    with steps.nested() as searching:
+    with steps.prepare():
         steps.add(Allocate(offsets, view.positions_length(1)))
         with steps.for_each(f"{tensor.name}.rows", view.positions_length(1)) as (code, row):
             code.add(Store(offsets, row, cast(Search(tensor.coordinates(0), ZERO, count, row), offsets.element)))
-    steps.add(Prepare(tuple(searching)), Define(view.stored_count(1), count))
+    steps.add(Define(view.stored_count(1), count))
     steps.add(*map(Alias, list(view.buffers())[1:], list(tensor.buffers())[2:]))
     steps.add(*map(Define, view.stored_counts()[1:], tensor.stored_counts()[1:]))
     return view

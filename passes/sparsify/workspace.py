@@ -31,12 +31,6 @@ from sparsec.passes.sparsify.widths import checking_coordinates, define_count
 from sparsec.passes.step_builder import StepBuilder
 
 
-def suits_workspace(plan: Plan) -> bool:
-    """Whether the outer loops pick a row of the result, and those inside them scatter along it."""
-    indices = plan.statement.indices
-    return plan.scatters is not None and len(indices) > 1 and set(plan.outer[: len(indices) - 1]) <= set(indices)
-
-
 def build_in_workspace(steps: StepBuilder, plan: Plan) -> None:
     """Rows go straight into a csr-like result. For any other, those that can have entries are listed first."""
     assert plan.scatters

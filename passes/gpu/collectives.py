@@ -1,0 +1,71 @@
+"""Combining values across the threads of a team."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sparsec.ir.loop import THREAD, Barrier, Load, Scratch, Shuffle, ShuffleMode, Store
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.scalar import Expr, cast, constant, lift, select, unequal
+from sparsec.ir.storage import Space
+from sparsec.ir.types import DType
+from sparsec.passes.builder import Builder
+from sparsec.passes.gpu.teams import WARP
+
+WHOLE_WARP = constant(-1, DType.U32)
+
+
+def members(lanes: int) -> Expr:
+    """The mask of this thread's aligned group of `lanes`."""
+    if lanes >= WARP:
+        return WHOLE_WARP
+    return constant((1 << lanes) - 1, DType.U32) << cast(THREAD & (WARP - lanes), DType.U32)
+
+
+def shuffled(code: Builder, mode: ShuffleMode, value: Expr, lane: Expr | int, mask: Expr, width: int = WARP) -> Expr:
+    other = code.names.var("other", value.type)
+    code.add(Shuffle(other, mode, value, cast(lift(lane), DType.I32), mask, width))
+    return other
+
+
+def across_warp(code: Builder, monoid: Monoid, value: Expr, first: int, last: int, mask: Expr = WHOLE_WARP) -> Expr:
+    """Combine the lanes that are `first` apart in each aligned group of `last`. All of them get the same bits."""
+    while first < min(last, WARP):
+        value = code.let("both", monoid.combine(value, shuffled(code, ShuffleMode.XOR, value, first, mask)))
+        first *= 2
+    return value
+
+
+def across_block(code: Builder, monoid: Monoid, value: Expr, lanes: int, threads: int) -> Expr:
+    """Combine the threads that are `lanes` apart in the whole block, all of which must get here."""
+    value, width = across_warp(code, monoid, value, lanes, WARP), value.type.lanes
+    warps = threads // WARP
+    totals = code.names.buffer("totals", value.type.element, Space.WORKGROUP)
+    code.add(Scratch(totals, warps * lanes * width))
+    with code.when(THREAD % WARP < lanes):
+        code.add(Store(totals, (THREAD // WARP * lanes + THREAD % WARP) * width, value, aligned=True))
+    code.add(Barrier())
+    parts = [Load(totals, (warp * lanes + THREAD % lanes) * width, lanes=width, aligned=True) for warp in range(warps)]
+    total: Expr = parts[0]
+    for part in parts[1:]:
+        total = code.let("total", monoid.combine(total, part))
+    total = code.let("total", total)
+    code.add(Barrier())  # The next round overwrites the totals.
+    return total
+
+
+def each_across_lanes(code: Builder, monoid: Monoid, values: Sequence[Expr], lanes: int, mask: Expr) -> Expr:
+    """Combine several values at once, in one tree. Lane n gets the total of `values[n % len(values)]`.
+
+    At each level a lane keeps half of its values and sends the others away, so four values over eight lanes take four
+    shuffles and not twelve.
+    """
+    distance = 1
+    while len(values) > 1:
+        is_odd = unequal(THREAD & distance, 0)
+        halved = []
+        for even, odd in zip(values[::2], values[1::2], strict=True):
+            received = shuffled(code, ShuffleMode.XOR, select(is_odd, even, odd), distance, mask)
+            halved.append(code.let("both", monoid.combine(select(is_odd, odd, even), received)))
+        values, distance = halved, distance * 2
+    return across_warp(code, monoid, values[0], distance, lanes, mask)

@@ -1,0 +1,145 @@
+"""`lower-to-threads`: carry out the schedule of teams."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from sparsec.ir.loop import BLOCK, THREAD, Body, For, Grid, Iterations, Kernel, Let, Segment
+from sparsec.ir.node import find
+from sparsec.ir.program import Program
+from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, all_of, cast, ceil_div, maximum, minimum, select
+from sparsec.ir.steps import Steps
+from sparsec.ir.types import INDEX, DType
+from sparsec.ir.variables import defined_in
+from sparsec.passes.base import Pass, Remarks, Stage
+from sparsec.passes.builder import Builder, Names
+from sparsec.passes.gpu.spreading import Place, Shape, Team
+from sparsec.passes.gpu.teams import WARP, Teams, can_share, outermost_loops
+from sparsec.passes.loop.cleanup import without_dead_code
+from sparsec.passes.loop.nests import counts_up, map_kernels, sole_loop
+from sparsec.passes.loop.predication import predicated
+from sparsec.passes.step_builder import StepBuilder, first_that_holds
+
+# Many short reductions: few lanes keep the shuffles few, and a lane holds its share of an outer row in registers.
+_UNDER_ENTRIES = Shape(8, 1), Shape(8, 2), Shape(8, 4)
+_ACROSS_ROW = Shape(8, 1), Shape(16, 1), Shape(32, 1)
+
+
+@dataclass(frozen=True)
+class LowerToThreads(Pass):
+    """Spread each kernel's loops over blocks, warps and lanes, with shuffles where a reduction is shared.
+
+    teams(groups=8)                     let i = (block * 256 + thread) / 8
+    for i in 0..M:                ->    reduce part: for p in A.pos1[i] + thread mod 8 .. A.pos1[i + 1] step 8: ...
+      reduce acc: for p in row i        let acc = part, combined by three shuffles
+    """
+
+    name = "lower-to-threads"
+    stage = Stage.LOWER
+    after = ("lower-primitives", "lower-tiles")
+
+    def run(self, program: Program, remarks: Remarks) -> Program:
+        names = Names(program)
+        waiting = sum(isinstance(kernel.schedule, Teams) for kernel in find(program, Kernel))
+        if not waiting:
+            remarks.declined(None, "no kernel is scheduled as teams of threads")
+            return program
+        remarks.applied(None, f"kernels spread over threads: {waiting}")
+        return replace(program, steps=map_kernels(program.steps, lambda kernel: _lowered(kernel, names)))
+
+
+def _lowered(kernel: Kernel, names: Names) -> Steps:
+    if not isinstance(teams := kernel.schedule, Teams):
+        return (kernel,)
+    parts = sole_loop(predicated(kernel.body, names))
+    assert parts is not None, "a kernel of teams is one loop"
+    lets, items = parts
+    if not can_share(items):
+        teams = Teams(teams.threads)
+    lowering = _Lowering(kernel, teams, lets, items, names)
+    features = [loop for loop in find(items.body, For) if loop.var.name in teams.features]
+    if not features:
+        return lowering.in_teams(Shape(1))
+    inner = sole_loop(items.body)
+    is_alone = inner is not None and features == [inner[1]] and inner[1].iterations is Iterations.PARALLEL
+    if inner and is_alone and teams.groups == 1 and not teams.whole_block:
+        return lowering.in_strips(*inner)
+    return first_that_holds(
+        [(fits, lambda s=shape: lowering.in_teams(s)) for fits, shape in _shapes(teams, items, features)]
+    )
+
+
+def _shapes(teams: Teams, items: For, features: Sequence[For]) -> list[tuple[Expr, Shape]]:
+    """The shapes to choose from when the extents are known, each with its condition."""
+    trips = [loop.domain.stop // loop.domain.step for loop in features]
+    most, has_work = reduce(maximum, trips), all_of(count > 0 for count in dict.fromkeys(trips))
+    outermost = [loop for loop in outermost_loops(items.body) if loop.var.name in teams.features]
+    is_under_entries = not outermost and all(loop.iterations is Iterations.REDUCTION for loop in features)
+    if teams.whole_block:
+        return [(most <= WARP // 2, Shape(WARP // 2)), (TRUE, Shape(WARP))]
+    if all(loop.domain.step == ONE for loop in features):  # The variant for odd extents is not worth several.
+        return [(TRUE, Shape(8 if is_under_entries else WARP))]
+    fixed = _UNDER_ENTRIES if is_under_entries else _ACROSS_ROW
+    return [*((has_work & (most <= shape.lanes * (shape.rounds or 1)), shape) for shape in fixed), (TRUE, Shape(WARP))]
+
+
+@dataclass(frozen=True)
+class _Lowering:
+    kernel: Kernel
+    teams: Teams
+    lets: Body
+    items: For
+    names: Names
+
+    @property
+    def count(self) -> Expr:
+        assert counts_up(self.items, defined_in(self.kernel)) and not isinstance(self.items.domain, Segment)
+        return self.items.domain.stop
+
+    def _team(self, shape: Shape) -> Team:
+        code = Builder(self.names)
+        code.add(*self.lets)
+        return Team(code, self.teams, shape, frozenset(defined_in(self.kernel)))
+
+    @property
+    def _start(self) -> Place:
+        return Place(collides=self.items.iterations is Iterations.REDUCTION)
+
+    def _kernel(self, code: Builder, blocks: Expr) -> Kernel:
+        name, body = self.names.fresh(self.kernel.name), without_dead_code(code.body)
+        return Kernel(name, self.kernel.label, body, grid=Grid(blocks, self.teams.threads))
+
+    def in_teams(self, shape: Shape) -> Steps:
+        team = self._team(shape)
+        code, per_block = team.code, self.teams.threads // team.size
+        item = code.let("item", BLOCK * per_block + THREAD // team.size)
+        if team.size == 1 or per_block == 1:
+            code.add(Let(self.items.var, item))
+            with code.when(item < self.count if per_block > 1 else TRUE):
+                team.write(self.items.body, self._start)
+        else:
+            # Teams past the end repeat the last item, to no effect, so that the warp stays whole for its shuffles.
+            code.add(Let(self.items.var, minimum(item, self.count - 1)))
+            team.write(self.items.body, replace(self._start, active=item < self.count))
+        return (self._kernel(code, ceil_div(self.count, per_block)),)
+
+    def in_strips(self, lets: Body, feature: For) -> Steps:
+        """Lanes that need nothing of one another: each takes one step of the feature loop, and their number is free.
+
+        The grid covers all items with one strip of features before the next, so that an operand's strip stays cached.
+        """
+        steps, team = StepBuilder(self.names, self.kernel.label), self._team(Shape(1))
+        code, step = team.code, feature.domain.step
+        trips = feature.domain.stop // step
+        shift = steps.define(
+            "shift", sum((select(trips > 1 << bit, 1, 0) for bit in range(WARP.bit_length() - 1)), ZERO)
+        )
+        blocks = steps.define("blocks", ceil_div(self.count << shift, self.teams.threads))
+        strip = code.let("strip", cast(cast(BLOCK, DType.U32) // cast(blocks, DType.U32), INDEX))
+        code.add(Let(self.items.var, ((BLOCK - strip * blocks) * self.teams.threads + THREAD) >> shift))
+        code.add(Let(feature.var, ((strip << shift) + (THREAD & (ONE << shift) - 1)) * step))
+        with code.when((self.items.var < self.count) & (feature.var < feature.domain.stop)):
+            team.write((*lets, *feature.body), self._start)
+        return *steps.steps, self._kernel(code, blocks * ceil_div(trips, ONE << shift))

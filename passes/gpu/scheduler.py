@@ -1,0 +1,184 @@
+"""Choosing a kernel's schedule from the shape of its loops, and at run time from the lengths of its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import reduce
+
+from sparsec.ir.loop import Body, For, Grid, If, Iterations, Kernel, Let, Load, Range, Segment, Store, Update
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.node import find
+from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, Var, maximum
+from sparsec.ir.steps import PROCESSORS, Steps
+from sparsec.ir.variables import defined_in
+from sparsec.passes.gpu.grid_reductions import BLOCK_TEAM, without_grid_reductions
+from sparsec.passes.gpu.pieces import in_pieces
+from sparsec.passes.gpu.rows import RowWalk, longest_row, row_length, segments_of
+from sparsec.passes.gpu.teams import WARP, Teams, can_share, feature_loops, is_feature, outermost_loops
+from sparsec.passes.gpu.windows import ENTRIES_A_THREAD, Windows, flattened, reduce_in_windows
+from sparsec.passes.loop.cleanup import without_dead_code
+from sparsec.passes.loop.nests import collapsed, counts_up, sole_loop, with_host_values_inlined
+from sparsec.passes.step_builder import StepBuilder, first_that_holds
+
+_SHORT_ROW, _WIDE_ROW, _LONG_ROW = 8, 48, 512
+_GROUPS_A_ROW, _GROUPS_A_WIDE_ROW = 8, 16
+
+
+class Balance(Enum):
+    AUTO = "auto"
+    ROWS = "rows"
+    NONZEROS = "nonzeros"
+
+
+@dataclass
+class Scheduler:
+    """Adds the steps that replace one kernel, and `notes` what it chose."""
+
+    steps: StepBuilder
+    name: str
+    threads: int
+    balance: Balance
+    notes: list[str] = field(default_factory=list)
+
+    def schedule(self, body: Body) -> None:
+        body = with_host_values_inlined(body)
+        kernel_locals, parts = defined_in(body), sole_loop(body)
+        if not parts or parts[1].iterations is Iterations.SEQUENTIAL or not counts_up(parts[1], kernel_locals):
+            self._without_items(body)
+        elif not can_share(body):
+            self._note("a thread an iteration", self._kernel(*parts, Teams(self.threads)))
+        elif self.balance is not Balance.ROWS and (walk := RowWalk.of(parts[1], kernel_locals)):
+            self._by_nonzeros(parts[0], walk, kernel_locals)
+        else:
+            self._by_items(*parts, kernel_locals)
+
+    def _note(self, what: str, steps: Steps = ()) -> None:
+        self.notes.append(what)
+        self.steps.add(*steps)
+
+    def _kernel(self, lets: Body, items: For, teams: Teams) -> Steps:
+        return (Kernel(self.steps.names.fresh(self.name), self.steps.label, (*lets, items), schedule=teams),)
+
+    def _choose(self, lets: Body, items: For, choices: Sequence[tuple[Expr, Teams]]) -> Steps:
+        def kernel_of(teams: Teams) -> Callable[[], Steps]:
+            return lambda: self._kernel(lets, items, teams)
+
+        return first_that_holds([(condition, kernel_of(teams)) for condition, teams in choices])
+
+    def _without_items(self, body: Body) -> None:
+        finishing = without_dead_code(without_grid_reductions(self.steps, body, self.schedule))
+        if finishing != body:
+            self._note("a reduction in parts, combined in order")
+        if any(loop.iterations is not Iterations.SEQUENTIAL for loop in find(finishing, For)) and can_share(finishing):
+            once = For(self.steps.names.var("once"), Range(ZERO, ONE), finishing, Iterations.PARALLEL)
+            self._note("one block", self._kernel((), once, BLOCK_TEAM))
+        else:
+            kernel = Kernel(self.steps.names.fresh(self.name), self.steps.label, finishing, grid=Grid(ONE))
+            self._note("one thread", (kernel,))
+
+    def _by_nonzeros(self, lets: Body, walk: RowWalk, kernel_locals: Sequence[Var]) -> None:
+        features = list(feature_loops(walk.rows.body, kernel_locals))
+        if features or walk.between:
+            teams = Teams(self.threads, features=tuple(loop.var.name for loop in features))
+            extents = (loop.domain.stop for loop in (*features, *(loop for _, loop in walk.between)))
+            in_pieces(self.steps, lets, walk, reduce(maximum, dict.fromkeys(extents)), teams)
+            self._note(f"long rows in pieces, longest first; {_lanes_along(features)}")
+        elif walk.reduce:
+            self._reduce_rows(lets, walk)
+        else:
+            self._note(
+                "a thread an entry", self._kernel(lets, flattened(self.steps, walk, self.threads), Teams(self.threads))
+            )
+
+    def _reduce_rows(self, lets: Body, walk: RowWalk) -> None:
+        """Rows of much the same length go to a thread each if they are short, and to several if they are wide."""
+        steps, segment = self.steps, walk.segment
+        with steps.prepare():
+            longest = longest_row(steps, segment)
+
+        def in_windows() -> Steps:
+            with steps.nested() as windowed:
+                with steps.prepare():
+                    windows = Windows.prepare(steps, segment, self.threads * ENTRIES_A_THREAD, longest, self.threads)
+                reduce_in_windows(steps, lets, walk, windows, self.threads)
+            return tuple(windowed)
+
+        def by_groups(groups: int) -> Callable[[], Steps]:
+            return lambda: self._kernel(lets, walk.rows, Teams(self.threads, groups))
+
+        mean = _mean_length(segment)
+        is_light = not find(walk.entries.body, For) and self.balance is Balance.AUTO
+        fills_gpu = (segment.parents >= PROCESSORS * 128) | (longest <= 128)
+        even = [
+            ((mean < _SHORT_ROW) & (longest <= 2 * _SHORT_ROW), by_groups(1)),
+            ((mean >= _WIDE_ROW) & (longest <= 2 * mean) & fills_gpu, by_groups(_GROUPS_A_WIDE_ROW)),
+        ]
+        alternatives = f"; if rows are even, a thread a short row or {_GROUPS_A_WIDE_ROW} a wide one" * is_light
+        chosen = first_that_holds([*(even if is_light else ()), (TRUE, in_windows)])
+        self._note(f"a block for each {self.threads * ENTRIES_A_THREAD} entries{alternatives}", chosen)
+
+    def _by_items(self, lets: Body, loop: For, kernel_locals: Sequence[Var]) -> None:
+        def joins(inner: For) -> bool:
+            is_free = inner.iterations is Iterations.PARALLEL and counts_up(inner, kernel_locals)
+            is_last = not ((deeper := sole_loop(inner.body)) and deeper[1].iterations is Iterations.PARALLEL)
+            return is_free and not (is_last and is_feature(inner, kernel_locals))
+
+        items = collapsed(loop, self.steps.names, joins)
+        features = list(feature_loops(items.body, kernel_locals))
+        teams = Teams(self.threads, features=tuple(each.var.name for each in features))
+        choices = self._team_sizes(items, teams, kernel_locals)
+        what = f"a team an iteration; {_lanes_along(features)}"
+        if self.balance is not Balance.ROWS and (walks := segments_of(items)) and isinstance(walks[0].domain, Segment):
+            items = self._without_long_rows(lets, items, walks[0].domain, teams)
+            what += "; a block a long row"
+        self._note(what, self._choose(lets, items, choices))
+
+    def _team_sizes(self, items: For, teams: Teams, kernel_locals: Sequence[Var]) -> list[tuple[Expr, Teams]]:
+        """How many groups share an item's inner loop: none beyond one, unless that loop is long or the items few."""
+        inner = [loop for loop in outermost_loops(items.body) if loop.iterations is not Iterations.SEQUENTIAL]
+        count = items.domain.stop
+        match inner:
+            case [first, *_] if counts_up(first, kernel_locals) and first.iterations is Iterations.REDUCTION:
+                length = first.domain.stop
+                by_block = (count < PROCESSORS * 8) & (length >= 2048), BLOCK_TEAM
+                by_warp = (count < PROCESSORS * 256) & (length >= 2 * WARP), replace(teams, groups=WARP)
+                return [by_block, *([] if teams.features else [by_warp]), (TRUE, teams)]
+            case [For(domain=Segment() as segment), *_] if not teams.features:
+                return [(_mean_length(segment) < _SHORT_ROW, teams), (TRUE, replace(teams, groups=_GROUPS_A_ROW))]
+            case [first, *_] if not teams.features and first.domain.step == ONE and not counts_up(first, kernel_locals):
+                return [(TRUE, replace(teams, groups=_GROUPS_A_ROW))]
+        return [(TRUE, teams)]
+
+    def _without_long_rows(self, lets: Body, rows: For, segment: Segment, teams: Teams) -> For:
+        """Give each long row to a whole block, and return the loop over the others."""
+        steps = self.steps
+        with steps.prepare():
+            listed, found = (
+                steps.allocate("long_rows", segment.total // _LONG_ROW),
+                steps.allocate("found", 1, zeroed=True),
+            )
+            with (
+                steps.kernel("find_long_rows", schedule=Teams(self.threads)) as code,
+                code.loop("row", segment.parents, Iterations.REDUCTION) as row,
+                code.when(row_length(segment, row) > _LONG_ROW),
+            ):
+                place = code.names.var("place")
+                code.add(Update(found, ZERO, Monoid.SUM, ONE, atomic=True, previous=place), Store(listed, place, row))
+            count = steps.read("long_rows", found, 0)
+        item = steps.names.var("item")
+        long_rows = replace(
+            rows, var=item, domain=Range(ZERO, count), body=(Let(rows.var, Load(listed, item)), *rows.body)
+        )
+        steps.add(*self._kernel(lets, long_rows, replace(BLOCK_TEAM, features=teams.features)))
+        return replace(rows, body=(If(row_length(segment, rows.var) <= _LONG_ROW, rows.body),))
+
+
+def _mean_length(segment: Segment) -> Expr:
+    return segment.total // maximum(segment.parents, 1)
+
+
+def _lanes_along(features: Sequence[For]) -> str:
+    indices = dict.fromkeys(loop.index or loop.var.name for loop in features)
+    return f"lanes along {', '.join(indices)}" if indices else "no dense loop runs along memory"

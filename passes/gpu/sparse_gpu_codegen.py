@@ -1,0 +1,63 @@
+"""`sparse-gpu-codegen`: balance each kernel's work over the GPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from sparsec.ir.loop import Kernel
+from sparsec.ir.program import Program
+from sparsec.ir.steps import Steps
+from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
+from sparsec.passes.builder import Names
+from sparsec.passes.gpu.scheduler import Balance, Scheduler
+from sparsec.passes.gpu.teams import WARP
+from sparsec.passes.loop.nests import map_kernels
+from sparsec.passes.step_builder import StepBuilder
+
+_MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class SparseGpuCodegen(SchedulingPass):
+    """Share each kernel's loops among blocks and teams of threads, balanced by nonzeros.
+
+    for i in 0..M:                    prepare: the longest row; a list of pieces, longest first
+      for n in 0..N:            ->    for (i, start, stop) in pieces, a team each:
+        reduce: for p in row i          for n in 0..N, across lanes:  reduce: for p in start..stop
+                                      for each row that was cut: combine its parts
+    """
+
+    name = "sparse-gpu-codegen"
+    stage = Stage.SCHEDULE
+    after = ("tile",)
+
+    num_threads: int = option(256, "threads a block, rounded up to whole warps; 0 means gpu-libgen instead")
+    balance: Balance = option(Balance.AUTO, "what to share evenly; auto looks at the rows' lengths when it runs")
+
+    def __post_init__(self) -> None:
+        if not 0 < self.num_threads <= _MOST_THREADS:
+            raise BadOption("num_threads", f"a block has 1 to {_MOST_THREADS} threads, not {self.num_threads}")
+
+    def run(self, program: Program, remarks: Remarks) -> Program:
+        if not program.target.is_gpu:
+            remarks.declined(None, "the target is the CPU, for which there is sparse-cpu-codegen")
+            return program
+        names, threads = Names(program), -(-self.num_threads // WARP) * WARP
+        notes: dict[str, dict[str, None]] = {}
+
+        def schedule(kernel: Kernel) -> Steps:
+            if kernel.grid or kernel.schedule or not self.applies_to(kernel.label):
+                return (kernel,)
+            scheduler = Scheduler(StepBuilder(names, kernel.label), kernel.name, threads, self.balance)
+            scheduler.schedule(kernel.body)
+            notes.setdefault(kernel.label, {}).update(dict.fromkeys(scheduler.notes))
+            return scheduler.steps.steps
+
+        steps = map_kernels(program.steps, schedule)
+        for label, chosen in notes.items():
+            for note in chosen:
+                remarks.applied(label, note)
+        if not notes:
+            remarks.declined(None, "no kernel is left to schedule")
+            return program
+        return replace(program, steps=steps)

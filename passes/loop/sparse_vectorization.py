@@ -1,0 +1,62 @@
+"""`sparse-vectorization`: wide loads and register tiles, on either target."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from sparsec.ir.loop import Kernel
+from sparsec.ir.program import Program
+from sparsec.ir.steps import Steps
+from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
+from sparsec.passes.builder import Names
+from sparsec.passes.cpu import vectors as cpu
+from sparsec.passes.gpu import vectors as gpu
+from sparsec.passes.loop.nests import map_kernels
+
+_LENGTHS = (1, 2, 4, 8, 16, 32, 64)
+
+
+@dataclass(frozen=True)
+class SparseVectorization(SchedulingPass):
+    """Run adjacent iterations of a loop as the lanes of a vector.
+
+    for n in 0..N:                          for n in 0..N step 4:
+      reduce: for p in row:           ->      reduce: for p in row:
+        accumulate a[p] * B[k, n]               accumulate broadcast(a[p]) * B[k, n : n + 4]
+    """
+
+    name = "sparse-vectorization"
+    stage = Stage.SCHEDULE
+    after = ("tile", "sparse-gpu-codegen", "sparse-cpu-codegen")
+
+    vl: int | None = option(None, "lanes a vector; by default, 16 bytes on a GPU and the host's width on the CPU")
+
+    def __post_init__(self) -> None:
+        if self.vl not in (None, *_LENGTHS):
+            raise BadOption("vl", f"a vector cannot have {self.vl} lanes", f"write a power of two up to {_LENGTHS[-1]}")
+
+    def run(self, program: Program, remarks: Remarks) -> Program:
+        names, for_target = Names(program), gpu if program.target.is_gpu else cpu
+        done: dict[str, dict[str, None]] = {}
+        reasons: dict[str, str] = {}
+
+        def vectorize(kernel: Kernel) -> Steps:
+            if not self.applies_to(kernel.label):
+                return (kernel,)
+            steps: Steps | None
+            steps, what = for_target.vectorize_kernel(kernel, self.vl, program.target, names)
+            if steps is None:
+                reasons[kernel.label] = what
+                return (kernel,)
+            done.setdefault(kernel.label, {})[what] = None
+            return steps
+
+        steps = map_kernels(program.steps, vectorize)
+        for label, applied in done.items():
+            remarks.applied(label, "; ".join(applied))
+        for label, why in reasons.items():
+            if label not in done:
+                remarks.declined(label, why)
+        if not done and not reasons:
+            remarks.declined(None, "there is no kernel")
+        return replace(program, steps=steps) if done else program

@@ -6,7 +6,7 @@ finding the used ones is no more than the work to do, and is hashed if not.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -14,19 +14,21 @@ from sparsec.ir.loop import Grid, Load, Range, Search, Set, Store, Update
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.primitives import Insert, Workspace
 from sparsec.ir.program import Target
-from sparsec.ir.scalar import ZERO, Expr, Var, cast, ceil_div, maximum, minimum
-from sparsec.ir.steps import Allocate
+from sparsec.ir.scalar import ZERO, Expr, Var, cast, ceil_div, equal, maximum, minimum
+from sparsec.ir.steps import Allocate, Define
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
-from sparsec.passes.primitives.cpu_tables import TOP_WORD_LOG, Bitmap, HashTable, Part, Stamps, per_thread
-from sparsec.passes.primitives.rows import Spread, allocate_result, key_type, row_cost, run_row
+from sparsec.passes.primitives.cpu_tables import Bitmap, HashTable, Part, Stamps, per_thread
+from sparsec.passes.primitives.rows import Spread, allocate_result, row_cost, run_row
 from sparsec.passes.primitives.threads import each_element, task_count
 from sparsec.passes.step_builder import StepBuilder
 
 BATCHES_PER_THREAD = 32
 ALWAYS_DENSE = 1 << 16
 """Tables with this many slots in all take no time to set up."""
+WORDS_PER_INSERTION = 8
+"""Searching this many empty words of a bitmap takes less time than hashing and sorting one coordinate."""
 
 
 def build_rows_on_cpu(out: StepBuilder, step: Workspace, target: Target) -> None:
@@ -36,19 +38,20 @@ def build_rows_on_cpu(out: StepBuilder, step: Workspace, target: Target) -> None
     out.scan(costs, step.rows)
     work = out.read("work", costs, step.rows)
     plan = _Plan(out, step, target, costs, work, out.define("threads", task_count(work)))
-    overhead = maximum(step.extent * plan.threads, step.rows * (step.extent >> TOP_WORD_LOG))
-    is_dense = (overhead <= maximum(work, ALWAYS_DENSE)) & (step.rows <= Stamps.MOST_ROWS)
+    is_dense = (step.extent * plan.threads <= maximum(work, ALWAYS_DENSE)) & (step.rows <= Stamps.MOST_ROWS)
+    fills_dense = out.define("fills_dense", 0)
     out.add(Allocate(step.starts, step.rows + 1))
     with out.when(is_dense):
-        _count(plan, Stamps(out, plan.threads, step.extent))
+        stamps = Stamps(out, plan.threads, step.extent)
+        _count(plan, stamps)
+        out.add(Define(fills_dense, cast(stamps.spanned_words(out, plan.threads) <= work * WORDS_PER_INSERTION, INDEX)))
     with out.when(~is_dense):
-        longest = plan.longest()
-        _count(plan, HashTable(out, plan.threads, plan.bound, longest, key_type(step)))
+        _count(plan, plan.hash_table())
     allocate_result(out, step)
-    with out.when(is_dense):
-        _fill(plan, Bitmap(out, plan.threads, step.extent, key_type(step)))
-    with out.when(~is_dense):
-        _fill(plan, HashTable(out, plan.threads, plan.bound, longest, key_type(step)))
+    with out.when(fills_dense > 0):
+        _fill(plan, Bitmap(out, plan.threads, step.extent))
+    with out.when(equal(fills_dense, 0)):
+        _fill(plan, plan.hash_table())
 
 
 @dataclass(frozen=True)
@@ -66,12 +69,11 @@ class _Plan:
         """A bound on the row's length."""
         return minimum(Load(self.costs, row + 1) - Load(self.costs, row), self.step.extent)
 
-    def longest(self) -> Expr:
-        """The greatest of those bounds."""
+    def hash_table(self) -> HashTable:
         longest = self.out.allocate("longest", 1, zeroed=True)
         with each_element(self.out, "longest_row", self.step.rows, self.target) as (code, row):
             code.add(Update(longest, ZERO, Monoid.MAX, self.bound(row), atomic=True))
-        return self.out.read("longest", longest, 0)
+        return HashTable(self.out, self.threads, self.bound, self.out.read("longest", longest, 0))
 
     @contextmanager
     def each_row(self, hint: str) -> Iterator[tuple[Builder, Var]]:
@@ -90,32 +92,35 @@ class _Plan:
 
 def _count(plan: _Plan, table: Stamps | HashTable) -> None:
     with plan.each_row("count_rows") as (code, row):
-        length = code.declare("length", 0)
-        run_row(code, plan.step, row, Spread(), lambda entry: table.count(code, row, entry.coordinate, length))
-        code.add(Store(plan.step.starts, row, length))
+
+        def run(add: Callable[[Expr], Expr]) -> None:
+            run_row(code, plan.step, row, Spread(), lambda entry: add(entry.coordinate))
+
+        code.add(Store(plan.step.starts, row, table.count(code, row, run)))
 
 
 def _fill(plan: _Plan, table: Bitmap | HashTable) -> None:
     step = plan.step
     totals = step.values and _allocate_totals(plan, table.slots, step.values.element)
     with plan.each_row("fill_rows") as (code, row):
-        length = code.declare("length", 0)
+        position = code.declare("position", Load(step.starts, row))
 
-        def insert(entry: Insert) -> None:
-            slot = table.add(code, row, entry.coordinate, length)
-            if totals:
-                code.add(Update(totals.buffer, totals.first + slot, step.monoid, entry.value))
+        def run(add: Callable[[Expr], Expr]) -> None:
+            def insert(entry: Insert) -> None:
+                slot = add(entry.coordinate)
+                if totals:
+                    code.add(Update(totals.buffer, totals.first + slot, step.monoid, entry.value))
 
-        run_row(code, step, row, Spread(), insert)
-        table.list_in_order(code, length)
-        start = code.let("start", Load(step.starts, row))
-        with code.loop("place", length) as place:
-            key = code.let("key", cast(table.found.load(place), INDEX))
-            code.add(Store(step.coordinates, start + place, cast(key, step.coordinates.element)))
+            run_row(code, step, row, Spread(), insert)
+
+        def emit(key: Expr, slot: Expr) -> None:
+            code.add(Store(step.coordinates, position, cast(key, step.coordinates.element)))
             if totals and step.values:
-                slot = table.slot(code, row, key)
-                code.add(Store(step.values, start + place, totals.load(slot)))
+                code.add(Store(step.values, position, totals.load(slot)))
                 code.add(totals.store(slot, step.monoid.identity(step.values.element)))
+            code.add(Set(position, position + 1))
+
+        table.fill(code, row, run, emit)
 
 
 def _allocate_totals(plan: _Plan, slots: Expr, dtype: DType) -> Part:

@@ -12,11 +12,16 @@ from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
 from sparsec.passes.primitives.gpu_teams import Phase, Team
-from sparsec.passes.primitives.rows import hashed, key_type
+from sparsec.passes.primitives.rows import hashed
 from sparsec.passes.primitives.threads import WARP, ceil_log2, scratch
 from sparsec.passes.step_builder import StepBuilder
 
 EMPTY = -1
+
+
+def _key_type(phase: Phase) -> DType:
+    """A signed type that holds every coordinate."""
+    return DType.I32 if phase.step.coordinates.element.bits <= 32 else DType.I64
 
 
 @dataclass(frozen=True)
@@ -33,12 +38,12 @@ class Tables:
 
     @staticmethod
     def slot_bytes(phase: Phase) -> int:
-        key_bytes = key_type(phase.step).bytes
+        key_bytes = _key_type(phase).bytes
         return key_bytes + (key_bytes // 2 if phase.fills else 0) + (phase.values.element.bytes if phase.values else 0)
 
     @staticmethod
     def in_shared_memory(code: Builder, phase: Phase, team: Team, slots: int) -> Tables:
-        length, key = team.per_block * slots, key_type(phase.step)
+        length, key = team.per_block * slots, _key_type(phase)
         keys = scratch(code, "keys", length, key)
         found = scratch(code, "found", length // 2, key) if phase.fills else None
         totals = phase.values and scratch(code, "totals", length, phase.values.element)
@@ -48,7 +53,7 @@ class Tables:
 
     @staticmethod
     def in_global_memory(out: StepBuilder, phase: Phase, blocks: Expr, slots: Expr) -> Tables:
-        length, key = blocks * slots, key_type(phase.step)
+        length, key = blocks * slots, _key_type(phase)
         keys = out.allocate("keys", length, key)
         found = out.allocate("found", length // 2, key) if phase.fills else None
         totals = phase.values and out.allocate("totals", length, phase.values.element)

@@ -112,11 +112,6 @@ def allocate_result(out: StepBuilder, step: Workspace) -> None:
         out.add(Allocate(step.values, step.total))
 
 
-def key_type(step: Workspace) -> DType:
-    """A signed type that holds every coordinate."""
-    return DType.I32 if step.coordinates.element.bits <= 32 else DType.I64
-
-
 def hashed(key: Expr, bits: Expr) -> Expr:
     """The first slot to try in a table of `2 ** bits`, in the type of `bits`."""
     width = key.type.element.bits

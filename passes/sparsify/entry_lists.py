@@ -59,7 +59,7 @@ def sort_entries(out: StepBuilder, entries: Entries, target: TensorDecl, has_dup
     order = out.names.buffer("order", INDEX)
     keys, extents = _sort_keys(out, entries, levels, target.shape), [level.extent(target.shape) for level in levels]
     out.add(Sort(order, keys, tuple(extents), entries.count, out.label))
-    ordered = _allocate_like(out, entries, entries.count, entries.values and entries.values.element)
+    ordered = _allocate_like(out, entries, entries.count, entries.values.element if entries.values else None)
     with out.for_each("permute", entries.count) as (code, entry):
         source = code.let("source", Load(order, entry))
         _copy_entry(code, entries, source, ordered, entry, entries.value(source))

@@ -55,7 +55,7 @@ def resolve(layout: Layout, rank: int, defined: Mapping[str, Layout]) -> Encodin
     else:
         encoding, its_rank = _named(layout, rank, list(defined))
     if its_rank != rank:
-        hint = "csf and coo take any rank" if rank else None
+        hint = "csf and coo take any rank" if rank and isinstance(layout, NamedLayout) else None
         raise error_at(span, f"{what} is for tensors of rank {its_rank}, but this one has rank {rank}", hint)
     return encoding
 

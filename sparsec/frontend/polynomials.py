@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
 
 from sparsec.diagnostics import Span, error_at
 from sparsec.frontend import limits
@@ -57,11 +56,11 @@ class Polynomial:
 
     @property
     def expr(self) -> Expr:
-        def added(total: Expr, term: tuple[Monomial, int]) -> Expr:
-            magnitude = product(term[0]) * abs(term[1])
-            return total + magnitude if term[1] > 0 else total - magnitude
-
-        return reduce(added, self.terms, ZERO)
+        total: Expr = ZERO
+        for monomial, factor in self.terms:
+            magnitude = product(monomial) * abs(factor)
+            total = total + magnitude if factor > 0 else total - magnitude
+        return total
 
     def checked(self, span: Span) -> Polynomial:
         leaves = sum(not isinstance(node, Binary) for monomial, _ in self.terms for node in walk(monomial))

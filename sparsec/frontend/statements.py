@@ -69,6 +69,7 @@ def _left_indices(target: Element) -> list[Name]:
 def _check_limits(terms: Sequence[Term], indices: list[Name], span: Span) -> None:
     parts = list(subterms(terms))
     bound = [index for part in parts if isinstance(part, Fold) for index in part.indices]
+    limits.TERMS.enforce(len(parts), span)
     limits.OPERANDS.enforce(sum(isinstance(part, Element) for part in parts), span)
     limits.INDICES.enforce(len({index.name for index in indices + bound}), span)
 

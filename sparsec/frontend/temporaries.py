@@ -7,7 +7,7 @@ from dataclasses import replace
 from sparsec.ir.encodings import Compressed, Diagonal, Encoding, Whole, dense, in_order
 from sparsec.ir.node import find
 from sparsec.ir.scalar import Expr
-from sparsec.ir.support import EVERYWHERE, NOWHERE, AllOf, AnyOf, Equation, Somewhere, Support, support
+from sparsec.ir.support import EVERYWHERE, NOWHERE, AllOf, AnyOf, Equation, Somewhere, Support, required, support
 from sparsec.ir.tensor import Access, Index, free_indices
 
 
@@ -15,33 +15,17 @@ def inferred_encoding(value: Expr, indices: tuple[Index, ...], is_reassigned: bo
     present, rank = support(value), len(indices)
     if not rank or present in (EVERYWHERE, NOWHERE):
         return dense(rank)
-    required = _required(present)
-    for access in required:
+    for access in required(present):
         if _has_pattern_for(access, indices):
             shared = _reordered(access, indices)
             # What fitted the operand's narrow indices need not hold a later value.
             return _widened(shared, [shared]) if is_reassigned else shared
-    is_covered = any(set(access.subscripts) == set(indices) for access in required)
+    is_covered = any(set(access.subscripts) == set(indices) for access in required(present))
     if _has_reduction(present) and not is_covered and len(_sparse_indices(present) & set(indices)) < 2:
         return dense(rank)  # As for SpMV, SpMM and MTTKRP, nearly every row has a value.
     operands = [access.tensor.encoding for access in find(value, Access) if access.tensor.is_sparse]
     skips_rows = rank == 1 or any(map(_skips_rows, operands))
     return _widened(in_order(range(rank), 0 if skips_rows else 1), operands)
-
-
-def _required(present: Support) -> list[Access]:
-    """The accesses that have an entry wherever `present` holds."""
-    match present:
-        case Access():
-            return [present]
-        case AllOf(parts):
-            return [access for part in parts for access in _required(part)]
-        case AnyOf(parts):
-            first, *others = map(_required, parts)
-            return [access for access in first if all(access in other for other in others)]
-        case Somewhere(_, part):
-            return _required(part)
-    return []
 
 
 def _has_pattern_for(access: Access, indices: tuple[Index, ...]) -> bool:

@@ -78,7 +78,7 @@ def compare(
         return Verdict(False, np.inf, f"the shape is {found.shape}, but {expected.table.shape} is expected")
     with np.errstate(all="ignore"):
         tables = aligned([found, expected.table])
-        gaps, allowed = _gaps(*tables, rtol, atol)
+        gaps, allowed = _gaps(tables[0], tables[1], rtol, atol)
         if (gaps > allowed).any() and expected.with_stored_zeros:
             with suppress(Error):  # With those zeros it may not fit in memory, and then neither did the program's.
                 tables = aligned([*tables, expected.with_stored_zeros()])

@@ -53,7 +53,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Where the language leaves open whether a zero is stored, `stores_zeros` takes it as stored, and else as absent."""
+    """A zero that the language lets be either is taken as stored if `stores_zeros`, and else as absent."""
 
     tensors: Mapping[str, Table]
     sizes: Mapping[str, int]
@@ -98,12 +98,8 @@ class Evaluator:
 
     def _selected(self, expr: Select, frame: Frame) -> Values:
         condition, *sides = (self.values(part, frame) for part in (expr.condition, expr.if_true, expr.if_false))
-        if self.stores_zeros:
-            return operations.choice(condition, *sides)._replace(present=YES)
-        present = (condition.present & sides[0].present) | sides[1].present
-        branches = zip((expr.if_true, expr.if_false), sides, strict=True)
-        literal = [side._replace(present=present) if isinstance(each, Const) else side for each, side in branches]
-        return operations.choice(condition, *literal)
+        chosen = operations.choice(condition, *sides)
+        return chosen if self.needs(expr) else chosen._replace(present=YES)
 
     def needs(self, expr: Expr) -> Needs:
         """What holds wherever `expr` is present."""
@@ -115,8 +111,8 @@ class Evaluator:
                 listed = [subscripts[dimension] for dimension in table.listed]
                 if not listed or any(free_indices(each) and not isinstance(each, Index) for each in listed):
                     return ()
-                names = tuple(each.name if isinstance(each, Index) else self.number(each) for each in listed)
-                return (Listed(table.pattern, names),)
+                point = tuple(each.name if isinstance(each, Index) else self.number(each) for each in listed)
+                return (Listed(table.pattern, point),)
             case Unary(op, operand) if operations.keeps_zero(op):
                 return self.needs(operand)
             case Cast(operand):
@@ -126,7 +122,7 @@ class Evaluator:
                 parts = [self.needs((left, right)[place]) for place in places]
                 return sum(parts, ()) if needs_all else either(*parts)
             case Select(condition, if_true, if_false) if not self.stores_zeros:
-                return either(self.needs(condition) + self.needs(if_true), self.needs(if_false))
+                return either(self._truth_needs(condition) + self.needs(if_true), self.needs(if_false))
             case Where(condition, body):
                 return self._truth_needs(condition) + self.needs(body)
             case Reduction(Monoid.SUM | Monoid.ANY):
@@ -204,7 +200,7 @@ class Evaluator:
     def _frames(
         self, needs: Needs, free: Sequence[Index], bound: Sequence[Index], seed: Points
     ) -> tuple[tuple[int, ...], Iterator[tuple[Frame, Array]]]:
-        """Which of `free` are listed; and frames over all points, each with the starts of its runs that agree in those."""
+        """Which of `free` are listed; and frames over all points, each with where its runs of equal ones start."""
         extents = {index.name: self.number(index.extent) for index in (*free, *bound)}
         listed = list(dict.fromkeys([*seed.columns, *indices_of(needs)]))
         swept = {name: extent for name, extent in extents.items() if name not in listed}

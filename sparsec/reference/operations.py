@@ -178,10 +178,10 @@ def cast(operand: Values, to: DType) -> Values:
         return operand._replace(value=whole, error=np.asarray(np.maximum(*swings)))
     if to.kind is Kind.INTEGER:
         return operand._replace(value=narrowed(value, to))
-    return rounded(operand._replace(value=value.astype(wide(to), copy=False)), to)
+    return _rounded(operand._replace(value=value.astype(wide(to), copy=False)), to)
 
 
-def rounded(values: Values, to: DType) -> Values:
+def _rounded(values: Values, to: DType) -> Values:
     """Real or complex values in a narrower type, where two numbers however close may round apart."""
     if to.kind < Kind.REAL or to.real is DType.F64:
         return values

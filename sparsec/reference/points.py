@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparsec.memory import require_memory
+from sparsec.diagnostics import Error
 from sparsec.reference.patterns import Pattern
 from sparsec.tensor import Array
 
 BATCH = 1 << 20
+_MOST_POINTS = 1 << 36
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,8 @@ class Lister:
             yield from ((batch, None) for batch in self._swept(points, missing[0]))
 
     def _swept(self, points: Points, name: str) -> Iterator[Points]:
-        require_memory(points.count * self.extents[name] // 64, f"the reference evaluator, to run over all of {name},")
+        if (count := points.count * self.extents[name]) > _MOST_POINTS:
+            raise Error(f"the reference evaluator would have to visit {count:,} points: nothing sparse limits {name}")
         for rows, copies in _repeated(points, np.asarray(self.extents[name])):
             yield points[rows].joined(name, copies)
 

@@ -25,8 +25,9 @@ Operand = tuple[Table, tuple[Index, ...]]
 def two_sides(reduction: Reduction) -> tuple[Expr, Expr] | None:
     """The summed product as two factors that each hold every summed index, and together the condition."""
     factors, bound = _factors(reduction.body), set(reduction.indices)
-    widest = set(max(map(free_indices, factors), key=len))
-    beyond = [indices for factor in factors if not (indices := set(free_indices(factor))) <= widest]
+    held = [set(free_indices(factor)) for factor in factors]
+    widest = max(held, key=len)
+    beyond = [indices for indices in held if not indices <= widest]
     narrow = set().union(*beyond) if beyond else bound
     groups = [[each for each in factors if (set(free_indices(each)) <= narrow) == side] for side in (False, True)]
     if reduction.monoid is not Monoid.SUM or not all(groups):
@@ -46,7 +47,7 @@ def _factors(expr: Expr) -> list[Expr]:
 
 
 def contracted(left: Operand, right: Operand, indices: tuple[Index, ...], dtype: DType) -> Table | None:
-    """The product, summed over all but `indices`. None if an absent zero might meet a NaN, or the shapes do not suit."""
+    """The product, summed over all but `indices`. None if an absent zero may meet a NaN, or for other shapes."""
     tables = (left[0], right[0])
     if not all(np.isfinite(table.values.error).all() for table in tables):
         return None
@@ -95,7 +96,8 @@ def _dense_product(left: Operand, right: Operand, indices: tuple[Index, ...], dt
     def product(a: Array, b: Array) -> Array:
         return np.asarray(np.einsum(a, first, b, second, result, optimize=True))
 
-    values = _summed(*(_parts(table.values, lambda part: part[0]) for table, _ in (left, right)), product, dtype)
+    parts = [_parts(table.values, lambda part: part[0]) for table, _ in (left, right)]
+    values = _summed(parts[0], parts[1], product, dtype)
     return Table.dense(values.value.shape, values)
 
 
@@ -108,8 +110,8 @@ def _matrix(table: Table, transposed: bool) -> list[Any]:
         else:
             entries = table.entries(table.values.present)
             step = -1 if transposed else 1
-            where = entries.pattern.columns[::step]
-            parts = _parts(entries.values, lambda part: csr_array((part, where), shape=table.shape[::step]))
+            where, (height, width) = entries.pattern.columns[::step], table.shape[::step]
+            parts = _parts(entries.values, lambda part: csr_array((part, where), shape=(height, width)))
         table.matrices[transposed] = parts
     return list(table.matrices[transposed])
 

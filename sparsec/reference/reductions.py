@@ -15,6 +15,7 @@ from sparsec.tensor import Array
 
 Tally = list[Array]
 
+_SHORT_RUN = 32
 _OPERATIONS: dict[Monoid, np.ufunc] = {
     Monoid.SUM: np.add,
     Monoid.PROD: np.multiply,
@@ -71,7 +72,7 @@ class Reducer:
         if len(starts) == len(tally[0]):
             return tally
         parts = [*tally[:3], tally[3].astype(np.int64, copy=False)]
-        return [operation.reduceat(part, starts) for operation, part in zip(self._operations, parts, strict=True)]
+        return [_by_runs(operation, part, starts) for operation, part in zip(self._operations, parts, strict=True)]
 
     def with_zero(self, tally: Tally, where: Array, annihilates: bool) -> Tally:
         """Take in one more term, a zero, at some points."""
@@ -95,3 +96,14 @@ class Reducer:
             error = error_within(value, first, second)
         terms = float(count.max(initial=0)) if self.monoid is Monoid.SUM else 0
         return Values(value, error if error.any() else EXACT, count > 0 if self.skips_zeros else YES, terms)
+
+
+def _by_runs(operation: np.ufunc, rows: Array, starts: Array) -> Array:
+    lengths = np.diff(starts, append=len(rows))
+    if rows.ndim == 1 or lengths.max() > _SHORT_RUN:
+        return operation.reduceat(rows, starts)
+    combined = rows[starts]  # reduceat pays for each run in each column, which for short runs is most of its time.
+    for place in range(1, lengths.max()):
+        longer = np.flatnonzero(lengths > place)
+        combined[longer] = operation(combined[longer], rows[starts[longer] + place])
+    return np.asarray(combined)

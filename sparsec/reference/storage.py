@@ -10,10 +10,9 @@ from sparsec.ir.encodings import BlockOf, Dense, Diagonal, Encoding, Whole, With
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.types import DType, Kind
 from sparsec.memory import require_memory
-from sparsec.reference.operations import rounded
 from sparsec.reference.patterns import Pattern, grouped
 from sparsec.reference.tables import Table
-from sparsec.reference.values import YES, Values, magnitude, narrowed, rounding
+from sparsec.reference.values import EXACT, YES, Values, distance, magnitude, narrowed, rounding, settled
 from sparsec.tensor import Array, Tensor
 
 
@@ -64,7 +63,7 @@ def _duplicates_error(data: Tensor, dtype: DType) -> Array:
 def assigned(tensor: TensorDecl, table: Table, stores_zeros: bool) -> Table:
     if table.fill is not None:
         table = table.densified()
-    table = table.with_values(rounded(table.values, tensor.dtype)._replace(terms=0))
+    table = table.with_values(_held(table.values, tensor.dtype))
     if stores_zeros and (table.is_cheap_dense or not tensor.is_sparse):
         return _all_stored(table)
     if not tensor.is_sparse:
@@ -72,6 +71,15 @@ def assigned(tensor: TensorDecl, table: Table, stores_zeros: bool) -> Table:
     table = table.entries(YES if stores_zeros else (table.values.value != 0) | (table.values.error > 0))
     table = table.with_values(table.values._replace(present=YES))
     return _padded(table, tensor.encoding) if stores_zeros else table
+
+
+def _held(values: Values, dtype: DType) -> Values:
+    """Without the extra digits that the reference computed."""
+    if dtype.real is not DType.F32:
+        return values._replace(terms=0)
+    value = narrowed(values.value, dtype)
+    error = settled(value, values.error + distance(value, values.value), values.error)
+    return Values(value, error if error.any() else EXACT, values.present)
 
 
 def _all_stored(table: Table) -> Table:

@@ -221,7 +221,7 @@ class ArithmeticWriter:
             case Pack(elements):
                 return self.joined([self.value(element) for element in elements])
             case Broadcast(scalar, lanes):
-                return self.joined([self.value(scalar)] * lanes)
+                return self._broadcast(self.value(scalar), lanes)
             case Horizontal(monoid, vector):
                 return self._horizontal(monoid, self.value(vector))
             case Part(of, imaginary):
@@ -252,6 +252,12 @@ class ArithmeticWriter:
         for place, scalar in enumerate(scalars):
             vector = self.function.compute(of, f"insertelement {typed(vector)}, {typed(scalar)}, i32 {place}")
         return vector
+
+    def _broadcast(self, scalar: Value, lanes: int) -> Value:
+        pair, parts = self.joined([scalar] * min(lanes, 2)), range(flattened(scalar.type).lanes)
+        return (
+            pair if lanes <= 2 else self._shuffled(with_lanes(pair.type.element, lanes), pair, pair, [*parts] * lanes)
+        )
 
     def _shuffled(self, of: Type, first: Value, second: Value, places: Sequence[int]) -> Register:
         if len(places) == 1:

@@ -9,16 +9,17 @@ from __future__ import annotations
 from dataclasses import replace
 
 from sparsec.codegen.kernel import KernelWriter
-from sparsec.codegen.llvm import Function, Register, Value, overload, typed
+from sparsec.codegen.llvm import Function, Register, Value, llvm_type, overload, typed
 from sparsec.codegen.memory import Place
 from sparsec.codegen.toolchain import host_machine, host_vector_bytes
 from sparsec.ir.loop import Barrier, Broadcast, GridAxis, GridValue, Kernel, Stmt
-from sparsec.ir.scalar import ZERO, Expr, Var, constant
+from sparsec.ir.scalar import TRUE, ZERO, Expr, Var, constant
 from sparsec.ir.steps import Launch
 from sparsec.ir.types import DType, Kind
 
 _STACK_BYTES = 4 << 20
 """Half of what a thread usually has."""
+_ZERO_BYTES = 16
 
 
 class HostWriter(KernelWriter):
@@ -76,10 +77,24 @@ class HostWriter(KernelWriter):
         return place.buffer.element.real.bytes
 
     def load_at_once(self, place: Place) -> Value:
+        if place.is_whole and place.mask != TRUE and place.bytes <= _ZERO_BYTES:
+            return self._load_without_branch(place)
         if place.is_whole:
             return super().load_at_once(place)
         intrinsic, operands = self._masked(place, "load", "gather")
         return self.function.call(place.type, intrinsic, operands, typed(constant(0, place.type)))
+
+    def _load_without_branch(self, place: Place) -> Value:
+        """Read zeros from elsewhere if the mask is false. Masks follow the data, so a branch would be mispredicted."""
+        self.function.declarations.add(f"@zeros = private global [{_ZERO_BYTES} x i8] zeroinitializer, align 16")
+        self.function.declarations.add("@llvm.compiler.used = appending global [1 x ptr] [ptr @zeros]")
+        self.function.declarations.add("!1 = !{}")
+        chosen = self.function.define(
+            f"select {typed(place.mask)}, {self.pointer(place)}, ptr @zeros, !unpredictable !1"
+        )
+        return self.function.compute(
+            place.type, f"load {llvm_type(place.type)}, ptr {chosen}, align {self.alignment(place)}"
+        )
 
     def store_at_once(self, place: Place, value: Value) -> None:
         if place.is_whole:

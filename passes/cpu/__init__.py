@@ -1,0 +1,1 @@
+"""Scheduling for the CPU: tasks for its threads, and vectors for its registers."""

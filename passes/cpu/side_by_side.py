@@ -1,0 +1,96 @@
+"""Making adjacent rows take the same path, so that they can run together: those of a block, a slice or a band."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from sparsec.ir.loop import Accumulate, Body, For, If, Iterations, Let, Range, Reduce, Stmt, Store
+from sparsec.ir.node import Node, Tree, find, map_children, rewrite, substitute
+from sparsec.ir.scalar import ONE, ZERO, Binary, BinaryOp, Const, Expr, Var, ceil_div, maximum, minimum
+from sparsec.passes.builder import Builder, Names
+from sparsec.passes.loop.strides import Strides
+
+
+def rows_of_block(rows: For, size: int, block: Var, names: Names) -> For:
+    """The iterations of `rows` that lie in one whole block, as a loop from 0 to `size`."""
+    within = names.var("within")
+    body = substitute(rows.body, {rows.var // size: block, rows.var % size: within})
+    return replace(
+        rows, var=within, domain=Range(ZERO, Const(size)), body=(Let(rows.var, block * size + within), *body)
+    )
+
+
+def block_by_block(rows: For, size: int, block: Var, whole: Body, ragged: Callable[[For], Body], names: Names) -> Body:
+    """Run `whole` for each block that `rows` covers, and the original loop, through `ragged`, for a part of one."""
+    code = Builder(names)
+    start, stop = code.let("start", rows.domain.start), code.let("stop", rows.domain.stop)
+    first, last = block * size, block * size + size
+    part = names.refreshed(replace(rows, domain=Range(maximum(first, start), minimum(last, stop))))
+    body = (If((first >= start) & (last <= stop), whole, ragged(part)),)
+    return *code.body, For(block, Range(start // size, ceil_div(stop, size)), body, rows.iterations, rows.index)
+
+
+def with_shared_slots(rows: For, names: Names) -> For:
+    """Walk a sliced level from the start of the slice, so that all of its rows have the same loop.
+
+    for p in base + row..stop step height   ->   for slot in base..stop step height: let p = slot + row
+
+    A slice holds a whole number of slots for each of its rows, so the two loops are as long.
+    """
+
+    def base_of(domain: Node) -> Expr | None:
+        match domain:
+            case Range(Binary(BinaryOp.ADD, base, rows.var), _, Const() as height) if height == rows.domain.stop:
+                return base if height != ONE else None
+            case Range(rows.var, _, height) if not isinstance(height, Const):  # All rows are one slice.
+                return ZERO
+        return None
+
+    def share(node: Node) -> Node:
+        if not isinstance(node, For) or (base := base_of(node.domain)) is None:
+            return node
+        slot, domain = names.var("slot"), Range(base, node.domain.stop, node.domain.step)
+        return replace(node, var=slot, domain=domain, body=(Let(node.var, slot + rows.var), *node.body))
+
+    return rewrite(rows, share)
+
+
+def with_whole_blocks(body: Body, names: Names) -> Body:
+    """Give a loop within a block a constant length, unless the block hangs over the edge."""
+
+    def version(node: Node) -> Node:
+        match node:
+            case For(_, Range(Const(0), Binary(BinaryOp.MIN, left, Const() as size), Const(1))):
+                whole = names.refreshed(replace(node, domain=Range(ZERO, size)))
+                return If(left >= size, (whole,), (replace(node, iterations=Iterations.SEQUENTIAL, unroll=1),))
+        return node
+
+    return rewrite(body, version)
+
+
+def can_jam(loop: For) -> bool:
+    strides = Strides(loop)
+    controls = [each.domain for each in find(loop.body, For)] + [each.condition for each in find(loop.body, If)]
+    is_plain = all(isinstance(each, Let | Reduce | Accumulate | For | If | Store) for each in find(loop.body, Stmt))
+    return loop.iterations is Iterations.PARALLEL and is_plain and not strides.changes(tuple(controls))
+
+
+def jammed(loop: For, copies: int, names: Names) -> For:
+    """Interleave `copies` iterations, which then share their inner loops and whatever does not depend on them.
+
+    The loop is one that `can_jam`, and whole steps cover it.
+    """
+    strides = Strides(loop)
+    own = sorted((strides.linear | strides.varying) - {loop.var}, key=lambda var: var.name)
+    renamings = [
+        {loop.var: loop.var + copy} | {var: names.var(var.name, var.type) for var in own} for copy in range(copies)
+    ]
+
+    def interleave(node: Node) -> Tree:
+        if isinstance(node, For | If | Reduce):
+            return map_children(node, interleave)
+        return tuple(substitute(node, each) for each in renamings) if strides.changes(node) else node
+
+    domain = Range(loop.domain.start, loop.domain.stop, Const(copies))
+    return replace(loop, domain=domain, body=map_children(loop.body, interleave), unroll=1)

@@ -1,0 +1,189 @@
+"""Choosing which of a host kernel's loops become vectors, and how wide."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from sparsec.ir.loop import (
+    Accumulate,
+    Accumulator,
+    Body,
+    For,
+    If,
+    Iterations,
+    Kernel,
+    Range,
+    Reduce,
+    Segment,
+    Store,
+    Update,
+    While,
+)
+from sparsec.ir.node import Node, Tree, find, map_children
+from sparsec.ir.program import Target
+from sparsec.ir.scalar import ONE, Const, Unary, UnaryOp, minimum
+from sparsec.ir.steps import Steps
+from sparsec.ir.types import INDEX, DType
+from sparsec.passes.builder import Builder, Names
+from sparsec.passes.cpu import side_by_side
+from sparsec.passes.cpu.lanes import gathers, in_stages, may_overrun, overrunning, with_vector_accumulators
+from sparsec.passes.cpu.work import block_size
+from sparsec.passes.loop.cleanup import without_dead_code
+from sparsec.passes.loop.nests import outer_accumulators, sole_loop
+from sparsec.passes.loop.predication import predicated
+from sparsec.passes.loop.strides import Strides
+from sparsec.passes.loop.vectorize import obstacle
+
+_TILE_REGISTERS = 12
+"""Of the 16 that the smallest hosts have, these may hold accumulators."""
+_REDUCTION_REGISTERS = 4
+_GATHERED_LANES = 4
+_JAMMED_ROWS = 4
+_TRANSPOSED_TILE = 16
+
+
+def vectorize_kernel(kernel: Kernel, vl: int | None, target: Target, names: Names) -> tuple[Steps | None, str]:
+    """The steps that replace the kernel, or None; and what was done, or why not. `vl` is the lanes of one vector."""
+    if kernel.schedule is not None:
+        return None, "it is a product of tiles, which have vectors of their own"
+    if vl is not None and vl < 2:
+        return None, "a vector needs at least two lanes"
+    vectorizer = _Vectorizer(names, target.vector_bytes, vl)
+    body = vectorizer.body(kernel.body)
+    if not vectorizer.done:
+        return None, vectorizer.reasons[-1] if vectorizer.reasons else "it has no loop"
+    body = without_dead_code(with_vector_accumulators(body, target.vector_bytes, names))
+    return (replace(kernel, body=body),), "; ".join(dict.fromkeys(vectorizer.done))
+
+
+@dataclass
+class _Vectorizer:
+    """Works from the outside in, and takes the first loop of each nest that pays."""
+
+    names: Names
+    vector_bytes: int
+    vl: int | None
+    done: list[str] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+
+    def body(self, body: Body) -> Body:
+        return map_children(body, self._statement)
+
+    def _statement(self, node: Node) -> Tree:
+        if isinstance(node, For):
+            return self._by_blocks(node) or self._as_vectors(node) or self._transposing(node) or self._inside(node)
+        return map_children(node, self._statement) if isinstance(node, If | While | Reduce) else node
+
+    def _inside(self, loop: For) -> Body:
+        return (replace(loop, body=self.body(loop.body)),)
+
+    def _as_vectors(self, loop: For) -> Body | None:
+        if obstacle(loop):
+            loop = side_by_side.with_shared_slots(loop, self.names)
+            loop = replace(loop, body=predicated(loop.body, self.names))
+        if reason := obstacle(loop) or _drawback(loop):
+            self.reasons.append(f"in the loop over {_index(loop)}, {reason}")
+            return None
+        element = _widest_element(loop)
+        lanes = self.vl or max(self.vector_bytes // element.bytes, 2)
+        is_innermost, is_gathered = not find(loop.body, For), bool(gathers(loop, loop.body))
+        if is_innermost and is_gathered:
+            lanes = self.vl or min(lanes, _GATHERED_LANES)
+        if may_overrun(loop):
+            self.done.append(f"reduces over {_index(loop)} in {lanes} lanes")
+            return overrunning(loop, lanes, element, self.names)
+        if not is_innermost:
+            widths = self._tile_widths(loop, lanes, element)
+            self.done.append(f"keeps up to {widths[0]} lanes of {_index(loop)} in registers")
+        else:
+            is_long_reduction = outer_accumulators(loop) and not is_gathered and not _is_costly(loop)
+            widths = [lanes * _REDUCTION_REGISTERS, lanes] if is_long_reduction else [lanes]
+            self.done.append(f"runs {_index(loop)} in {widths[0]} lanes")
+        return in_stages(loop, widths, element, self.names)
+
+    def _tile_widths(self, loop: For, lanes: int, element: DType) -> list[int]:
+        """Halving, from the widest whose accumulators fit the registers."""
+        varying = Strides(loop).varying
+        accumulators = sum(each.var in varying for each in set(find(loop, Accumulator)))
+        if not accumulators or _is_costly(loop):
+            return [lanes]
+        if gathers(loop, loop.body):
+            return [2 * lanes, lanes]
+        fitting = _TILE_REGISTERS * self.vector_bytes // (accumulators * element.bytes)
+        return [lanes * count for count in (8, 4, 2) if lanes * count <= fitting] + [lanes]
+
+    def _by_blocks(self, rows: For) -> Body | None:
+        """Run the rows of a slice as lanes, or interleave those of a block."""
+        size, names = block_size(rows), self.names
+        if size == 1 or rows.iterations is not Iterations.PARALLEL or rows.domain.step != ONE:
+            return None
+        block = names.var("block")
+        within = side_by_side.rows_of_block(rows, size, block, names)
+        if side_by_side.can_jam(within):
+            within = replace(within, body=side_by_side.with_whole_blocks(within.body, names))
+            copies = max(count for count in range(1, _JAMMED_ROWS + 1) if size % count == 0)
+            self.done.append(f"runs {copies} rows of a block together")
+            is_contiguous = not gathers(within, within.body)
+            whole = is_contiguous and self._as_vectors(within)
+            whole = whole or self._inside(side_by_side.jammed(within, copies, names))
+        elif not (whole := self._as_vectors(within)):
+            return None
+        return side_by_side.block_by_block(rows, size, block, whole, self._ragged_block, names)
+
+    def _ragged_block(self, rows: For) -> Body:
+        """At most a few rows: only dense work in them is worth the code."""
+        has_dense_work = any(each.iterations is Iterations.PARALLEL for each in find(rows.body, For))
+        return self._inside(rows) if has_dense_work else (rows,)
+
+    def _transposing(self, outer: For) -> Body | None:
+        """Where the inner loop reads across rows, go through strips of it, so that their cache lines are used up."""
+        if not (parts := sole_loop(outer.body)) or find((inner := parts[1]).body, For):
+            return None
+        strides = Strides(outer)
+        is_plain = all(each.iterations is Iterations.PARALLEL and each.domain.step == ONE for each in (outer, inner))
+        is_rectangle = not strides.changes(inner.domain) and not isinstance(inner.domain, Segment) and not parts[0]
+        if not (is_plain and is_rectangle and any(strides.of(each.index) == 1 for each in gathers(inner, inner.body))):
+            return None
+        code, size = Builder(self.names), _TRANSPOSED_TILE
+        with (
+            code.loop("tile", Range(outer.domain.start, outer.domain.stop, Const(4 * size))) as down,
+            code.loop("tile", Range(inner.domain.start, inner.domain.stop, Const(size))) as across,
+        ):
+            strip = replace(inner, domain=Range(across, minimum(across + size, inner.domain.stop)), unroll=4)
+            code.add(replace(outer, domain=Range(down, minimum(down + 4 * size, outer.domain.stop)), body=(strip,)))
+        self.done.append(f"transposes {_index(outer)} and {_index(inner)} tile by tile")
+        return code.body
+
+
+def _drawback(loop: For) -> str | None:
+    """Why a loop that can be vectorised is better left alone."""
+    if loop.var.type is not INDEX or any(each.atomic for each in find(loop, Update)):
+        return "it is not a plain loop over elements"
+    if isinstance(loop.domain.stop - loop.domain.start, Const) and loop.domain.stop - loop.domain.start == ONE:
+        return "there is one iteration"
+    innermost = [each for each in find(loop.body, For) if not find(each.body, For)]
+    if not innermost:
+        is_copy = gathers(loop, loop.body) and not outer_accumulators(loop) and not _is_costly(loop)
+        return "it only moves scattered elements" if is_copy else None
+    if outer_accumulators(loop):
+        return "an inner loop serves the reduction as well"
+    if any(not obstacle(each) and len(gathers(each, each.body)) < len(gathers(loop, each.body)) for each in innermost):
+        return "an inner loop reads adjacent elements"
+    return None
+
+
+def _is_costly(loop: For) -> bool:
+    """Whether the lanes evaluate a function that takes many instructions."""
+    strides, costly = Strides(loop), (UnaryOp.EXP, UnaryOp.LOG, UnaryOp.TANH)
+    innermost = tuple(each for each in find(loop, For) if not find(each.body, For))
+    return any(each.op in costly and strides.changes(each) for each in find(innermost, Unary))
+
+
+def _widest_element(loop: For) -> DType:
+    """Of what the loop produces. Narrower types are computed in 32 bits."""
+    results = [each for kind in (Accumulate, Store, Update) for each in find(loop, kind)]
+    return max((DType.F32, *(each.value.type.element for each in results)), key=lambda element: element.bytes)  # type: ignore[attr-defined]
+
+
+def _index(loop: For) -> str:
+    return (loop.index or loop.var.name).partition(".")[0]

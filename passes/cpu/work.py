@@ -1,0 +1,147 @@
+"""Estimating how long a loop takes, in all and up to one of its iterations.
+
+The unit is one trip of a dense, vectorised loop, about a fifth of a nanosecond. Only the sharing of work among threads
+depends on these estimates, and never what is computed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from sparsec.ir.loop import Body, For, If, Let, Load, Range, Reduce, Search, Segment, While, load_index
+from sparsec.ir.node import find
+from sparsec.ir.program import Program
+from sparsec.ir.scalar import ONE, ZERO, Binary, BinaryOp, Const, Expr, Var, ceil_div, maximum
+from sparsec.ir.storage import Buffer
+from sparsec.ir.tensor import Access, Assign
+from sparsec.passes.loop.nests import is_on_host
+
+_ENTRY = 4
+"""What it costs to reach a row or an entry, apart from the dense loops around it."""
+_LOOP = 12
+"""What it costs to leave a loop of unpredictable length."""
+_SEARCH = 100
+_UNKNOWN_TRIPS = Const(8)
+
+
+def level_totals(program: Program) -> dict[Buffer, Expr]:
+    """For the positions buffer of each level that the program shows, how many positions the level has."""
+    mentions = (*find(program, Access), *find(program, Assign))
+    tensors = {
+        *program.arguments,
+        *program.constants,
+        *(m.tensor if isinstance(m, Access) else m.target for m in mentions),
+    }
+    return {
+        tensor.positions(depth): tensor.count(depth)
+        for tensor in tensors
+        for depth, level in enumerate(tensor.encoding.levels)
+        if level.has_positions
+    }
+
+
+def block_size(loop: For) -> int:
+    """How many adjacent iterations share a block or a slice of a sparse operand."""
+    for each in find(loop.body, Binary):
+        match each:
+            case Binary(BinaryOp.FLOORDIV, loop.var, Const(int(size))):
+                return size
+    return 1
+
+
+@dataclass(frozen=True)
+class _Visits:
+    """A body runs `repeats` times at each of `places` rows or entries. `reached` says how far variables have come."""
+
+    places: Expr
+    repeats: Expr
+    reached: Mapping[Expr, Expr]
+
+
+@dataclass(frozen=True)
+class Work:
+    """`local` are the kernel's own variables. If `reads_positions`, estimates may load, so only a kernel has them."""
+
+    totals: Mapping[Buffer, Expr]
+    local: Collection[Var]
+    reads_positions: bool = False
+
+    def of(self, loop: For) -> Expr:
+        """The whole loop's, for the executor to evaluate."""
+        return self._up_to(loop, self.trips(loop.domain) * self._known(loop.domain.step, ONE))
+
+    def before(self, loop: For, value: Expr) -> Expr:
+        """Of the iterations below `value`, plus a constant. It rises with `value`."""
+        return replace(self, reads_positions=True)._up_to(loop, value)
+
+    def is_uneven(self, loop: For) -> bool:
+        return bool(find(self.before(loop, loop.var), Load))
+
+    def trips(self, domain: Range | Segment) -> Expr:
+        """Exact if the executor knows the domain, and else typical."""
+        match domain:
+            case Segment(_, _, parents, total):
+                return self._known(ceil_div(total, maximum(parents, 1)))
+            case Range(start, stop, step) if is_on_host(domain, self.local):
+                return ceil_div(maximum(stop - start, 0), maximum(step, 1))
+            case Range(
+                _, Binary(BinaryOp.MIN, _, Const() as most) | Binary(BinaryOp.MIN, Binary(_, _, Const() as most))
+            ):
+                return most
+        return _UNKNOWN_TRIPS
+
+    def _known(self, expr: Expr, otherwise: Expr = _UNKNOWN_TRIPS) -> Expr:
+        return expr if is_on_host(expr, self.local) else otherwise
+
+    def _up_to(self, loop: For, value: Expr) -> Expr:
+        return self._run(loop.body, _Visits(value, ONE, {loop.var: value}))
+
+    def _run(self, body: Body, visits: _Visits) -> Expr:
+        searches = [each for each in body if not isinstance(each, For | Reduce | If) and find(each, Search)]
+        return visits.places * (visits.repeats * (1 + _SEARCH * len(searches)) + _ENTRY) + self._loops(body, visits)
+
+    def _loops(self, body: Body, visits: _Visits) -> Expr:
+        work: Expr = ZERO
+        for statement in body:
+            match statement:
+                case For():
+                    work += self._loop(statement, visits)
+                case Reduce(_, inner):
+                    work += self._loops(inner, visits)
+                case If(_, if_true, if_false):
+                    work += self._loops(if_true + if_false, visits)
+                case While(_, inner):
+                    work += self._run(inner, replace(visits, repeats=visits.repeats * _UNKNOWN_TRIPS))
+                case Let(_, value) if entries := self._entries(value, visits):
+                    work += entries.places * entries.repeats * _LOOP  # A segment that is merged with others.
+        return work
+
+    def _loop(self, loop: For, visits: _Visits) -> Expr:
+        domain = loop.domain
+        if entries := self._entries(domain if isinstance(domain, Segment) else domain.start, visits):
+            repeats = entries.repeats if domain.step == ONE else visits.repeats  # A slice's rows share its positions.
+            inner = _Visits(entries.places, repeats, {loop.var: entries.places})
+            return visits.places * _LOOP + self._run(loop.body, inner)
+        if domain.start in visits.reached and domain.step == ONE:  # One strip of the loop around it.
+            return self._run(loop.body, replace(visits, reached={loop.var: visits.reached[domain.start]}))
+        trips = self.trips(replace(domain, start=ZERO) if domain.start in visits.reached else domain)  # type: ignore[call-arg]
+        return self._run(loop.body, replace(visits, repeats=visits.repeats * trips))
+
+    def _entries(self, start: Expr | Segment, visits: _Visits) -> _Visits | None:
+        """The positions under the parents that have been reached, if `start` is the first under one of them."""
+        if isinstance(start, Segment):
+            positions, parent, total = start.positions, start.parent, start.total
+        elif loads := [load for load in find(start, Load) if load.buffer in self.totals]:
+            positions, parent, total = loads[0].buffer, loads[0].index, self.totals[loads[0].buffer]
+        else:
+            return None
+        match parent:
+            case Binary(BinaryOp.FLOORDIV, row, Const() as size):
+                pass
+            case row:
+                size = ONE
+        if row not in visits.reached:
+            return None
+        places = load_index(positions, visits.reached[row] // size) if self.reads_positions else self._known(total)
+        return _Visits(places, visits.repeats * size, {})

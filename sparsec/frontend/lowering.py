@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sparsec.diagnostics import error_at
+from sparsec.frontend import limits
 from sparsec.frontend.extents import extent_of
 from sparsec.frontend.promotion import LOGIC, Demand, Promotion, joined
 from sparsec.frontend.scope import Scope
@@ -116,6 +117,7 @@ class Lowering:
             extent = self.implicit_extents[index.name] if fold.implicit else extent_of(index, fold.parts, self.scope)
             bound[index.name] = fresh_index(index.name, extent, self.taken)
         taken = (*self.taken, *(index.name for index in bound.values()))
+        limits.INDICES.enforce(len(taken), fold.span)
         inner = replace(self, indices={**self.indices, **bound}, taken=taken)
         counts = dtype is not DType.BOOL and monoid is Monoid.SUM and self.types.demand(fold.body).kind is Kind.BOOL
         body = cast(inner.truth(fold.body), dtype) if counts else inner.value(fold.body, dtype)

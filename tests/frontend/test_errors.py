@@ -125,6 +125,7 @@ def test_messages(golden, name, cases, read):
         "y = " + " + ".join(["(" + " + ".join(["x[i]"] * 20) + ")"] * 20),
         "y = " + " * ".join(f"x[i{count}]" for count in range(40)),
         "y = x[" + " * ".join(["(N + 1)"] * 50) + "]",
+        "y = " + "sum(i: x[i] * " * 40 + "s" + ")" * 40,
         "repeat 2 {" * 5000,
         "y = 1\n" * 1001,
         "y = " + "9" * 5000,

@@ -14,6 +14,8 @@ from sparsec.ir.tensor import Assign, Index, Repeat
 from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
 from sparsec.passes.builder import Names
 from sparsec.passes.loop.cleanup import cleaned
+from sparsec.passes.loop.merge_reductions import with_merged_reductions
+from sparsec.passes.loop.nests import map_kernels
 from sparsec.passes.sparsify.costs import CostModel
 from sparsec.passes.sparsify.ordering import Planner
 from sparsec.passes.sparsify.statements import StatementLowering
@@ -60,7 +62,7 @@ class Sparsification(SchedulingPass):
     order: tuple[str, ...] = option((), "indices, outermost first; by default, the cheapest order")
 
     def run(self, program: Program, remarks: Remarks) -> Program:
-        statements = find(program, Assign)
+        statements = find(map_kernels(program.steps, lambda _: ()), Assign)
         if not statements and not find(program, Repeat):
             remarks.declined(None, "no statement in index notation is left")
             return program
@@ -86,7 +88,7 @@ class Sparsification(SchedulingPass):
     def _finished(self, node: Node) -> Node:
         if not isinstance(node, Kernel) or node.grid:
             return node
-        kernel = replace(node, body=cleaned(node.body))
+        kernel = replace(node, body=with_merged_reductions(cleaned(node.body)))
         return self._restricted(kernel, is_outermost=True) if self.applies_to(node.label) else kernel
 
     def _restricted(self, node: Node, is_outermost: bool) -> Node:

@@ -15,6 +15,7 @@ from sparsec.ir.types import Kind
 from sparsec.passes.base import Remarks
 from sparsec.passes.builder import Names
 from sparsec.passes.sparsify.assembly import assemble
+from sparsec.passes.sparsify.fused import Fused, lane_index, obstacle_to_sweep, plan_by_lanes, sweep
 from sparsec.passes.sparsify.in_place import share_all, write_in_place
 from sparsec.passes.sparsify.ordering import Plan, Planner
 from sparsec.passes.sparsify.row_views import with_row_views
@@ -39,6 +40,8 @@ class StatementLowering:
         match step:
             case Assign():
                 return self._statement(step)
+            case Fused():
+                return self._fused(step)
             case Check() | Define():
                 return (step,)
             case Repeat() | Branch() | Loop() | Prepare():
@@ -58,6 +61,19 @@ class StatementLowering:
             return self._step(node) if isinstance(node, Step) else node
 
         return map_children(step, lower)
+
+    def _fused(self, fused: Fused) -> Steps:
+        statements = tuple(step for step in fused.steps if isinstance(step, Assign))
+        if statements != fused.steps or any(self.planner_for(each).wanted for each in statements):
+            return self.steps(fused.steps)
+        if len(statements) == 1:
+            return self._statement(statements[0], by_lanes=True)
+        if obstacle_to_sweep(statements):
+            return self.steps(statements)
+        steps = StepBuilder(self.names, fused.label)
+        sweep(steps, statements)
+        self.remarks.applied(fused.label, f"one kernel for {', '.join(each.label for each in statements)}")
+        return steps.steps
 
     def _forget(self, *tensors: TensorDecl) -> None:
         self._like = {
@@ -86,7 +102,7 @@ class StatementLowering:
         steps.add(*self._statement(Assign(held, (), value, _REPEAT)))
         return steps.read(_REPEAT, held.values, 0)
 
-    def _statement(self, statement: Assign) -> Steps:
+    def _statement(self, statement: Assign, by_lanes: bool = False) -> Steps:
         steps, target = StepBuilder(self.names, statement.label), statement.target
         old = target
         if any(isinstance(node, Access) and node.tensor == target for node in walk(statement.value)):
@@ -101,7 +117,8 @@ class StatementLowering:
             return replace(node, tensor=tensor, like=like.get(tensor))
 
         planner = self.planner_for(statement)
-        plans = cheapest_plans(rewrite(statement, resolve), planner, self.names)
+        resolved, lanes = rewrite(statement, resolve), lane_index(statement) if by_lanes else None
+        plans = [plan_by_lanes(resolved, lanes)] if lanes else cheapest_plans(resolved, planner, self.names)
         self._forget(target)
         for plan in plans:
             self._remark(plan, planner)
@@ -126,6 +143,8 @@ class StatementLowering:
         loops = f"loops {', '.join(index.name for index in plan.order)}" if plan.order else "no loops"
         if plan.pattern:
             result = f"takes the pattern of {plan.pattern.tensor.name}"
+        elif target.is_sparse and plan.scatters_by_rows:
+            result = "is built row by row in a workspace"
         elif target.is_sparse:
             result = "is counted, then filled in order" if plan.is_sorted else "is counted, filled and sorted"
         else:

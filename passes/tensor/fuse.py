@@ -1,0 +1,177 @@
+"""`fuse`: fewer kernels, and fewer tensors stored between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from sparsec.ir.encodings import dense
+from sparsec.ir.node import find
+from sparsec.ir.program import Program
+from sparsec.ir.steps import Check, Step, Steps
+from sparsec.ir.storage import TensorDecl
+from sparsec.ir.tensor import Access, Assign, Reduction, Repeat
+from sparsec.ir.types import DType
+from sparsec.passes.base import Remarks, SchedulingPass, Stage
+from sparsec.passes.builder import Names
+from sparsec.passes.sparsify.fused import Fused, obstacle_to_sweep, swept_shape
+from sparsec.passes.tensor.inlining import Consumer, Declined, inlined
+from sparsec.passes.tensor.liveness import (
+    Live,
+    are_independent,
+    copied,
+    live_before,
+    live_between_rounds,
+    reading_originals,
+    reads,
+    writes,
+)
+
+_TEST = "repeat"
+"""The label of the statements that work out a `repeat`'s condition."""
+_LARGEST_SWEEP = 12
+
+
+@dataclass(frozen=True)
+class Fuse(SchedulingPass):
+    """Compute temporaries where they are read, and run statements over the same dense indices as one kernel.
+
+    T[i, n] = sum(k: A[i, k] * B[k, n])
+    C[i, n] = relu(T[i, n] + bias[n])     ->   C[i, n] = relu(sum(k: A[i, k] * B[k, n]) + bias[n])
+
+    Two statements are joined if `on` names either. What they become keeps the later one's name.
+    """
+
+    name = "fuse"
+    stage = Stage.TENSOR
+
+    def run(self, program: Program, remarks: Remarks) -> Program:
+        fusion = _Fusion(program, self.applies_to, Names(program))
+        steps = fusion.block(program.steps, frozenset(result.name for result in program.results))
+        for label in dict.fromkeys(statement.label for statement in find(program, Assign)):
+            if label in fusion.done:
+                remarks.applied(label, "; ".join(fusion.done[label]))
+            elif self.applies_to(label):
+                remarks.declined(label, "; ".join(fusion.reasons.get(label, ["it is fused or rewritten already"])))
+        return program if steps == program.steps else replace(program, steps=steps)
+
+
+@dataclass
+class _Fusion:
+    program: Program
+    applies_to: Callable[[str], bool]
+    names: Names
+    done: dict[str, list[str]] = field(default_factory=dict)
+    reasons: dict[str, list[str]] = field(default_factory=dict)
+
+    def block(self, steps: Steps, live: Live) -> Steps:
+        """`live` are the tensors that are needed after the steps."""
+        inner: list[Step] = []
+        for place, step in enumerate(steps):
+            is_repeat = isinstance(step, Repeat)
+            inner += self._repeat(step, live_before(steps[place + 1 :], live)) if is_repeat else [step]
+        return self._with_sweeps(self._with_producers_inlined(tuple(inner), live))
+
+    def _repeat(self, repeat: Repeat, live: Live) -> Steps:
+        """If a kernel of the body can work out the condition too, a round needs no kernel just for that."""
+        body = self.block(repeat.body, live_between_rounds(repeat, live))
+        if repeat.condition is not None and not isinstance(repeat.condition, Access):
+            holds = TensorDecl(self.names.fresh(_TEST), DType.BOOL, (), dense(0))
+            test = Assign(holds, (), repeat.condition, _TEST)
+            *_, of_originals = reading_originals((*body, test))
+            steps = list(body)
+            if isinstance(of_originals, Assign) and self._join_sweep(steps, of_originals):
+                return test, replace(repeat, condition=Access(holds, ()), body=tuple(steps))
+        return (replace(repeat, body=body),)
+
+    def _with_producers_inlined(self, steps: Steps, live: Live) -> Steps:
+        """From the last statement back, so that a value with several readers finds them fused already."""
+        later: list[Step] = []
+        by_lanes: set[Step] = set()
+        for step in reversed(steps):
+            if isinstance(step, Assign):
+                try:
+                    self._inline(step, later, by_lanes, live)
+                    continue
+                except Declined as reason:
+                    self.reasons.setdefault(step.label, []).append(str(reason))
+            later.insert(0, step)
+        return tuple(
+            Fused((step,), step.label) if isinstance(step, Assign) and step in by_lanes else step for step in later
+        )
+
+    def _inline(self, producer: Assign, later: list[Step], by_lanes: set[Step], live: Live) -> None:
+        readers = _readers(producer, later, live)
+        is_number = not producer.indices and not find(producer, Reduction)
+        if len(readers) > 1 and not is_number:
+            raise Declined(f"{' and '.join(reader.label for reader in readers.values())} would each compute it")
+        fused: dict[int, Consumer] = {}
+        for place, reader in readers.items():
+            if not self.applies_to(producer.label) and not self.applies_to(reader.label):
+                raise Declined("`on` leaves it out")
+            fused[place] = inlined(producer, Consumer(reader, reader in by_lanes), self.program, self.names)
+        for place, consumer in fused.items():
+            later[place] = consumer.statement
+            by_lanes.update([consumer.statement] if consumer.by_lanes else [])
+            self.done.setdefault(producer.label, []).append(
+                f"computed within {consumer.statement.label}, and not stored"
+            )
+            self.done.setdefault(consumer.statement.label, []).append(f"takes in {producer.label}")
+
+    def _with_sweeps(self, steps: Steps) -> Steps:
+        joined: list[Step] = []
+        for step in steps:
+            if not (isinstance(step, Assign) and self._join_sweep(joined, step)):
+                joined.append(step)
+        return tuple(joined)
+
+    def _join_sweep(self, earlier: list[Step], statement: Assign) -> bool:
+        """Add the statement to the nearest step whose kernel it can share, if it can be moved up to there."""
+        for place in reversed(range(len(earlier)) if _sweeps(statement) else ()):
+            step = earlier[place]
+            if members := _sweeps(step):
+                labels = [each.label for each in (*members, statement) if each.label != _TEST] or [_TEST]
+                obstacle = obstacle_to_sweep((*members, statement))
+                if not obstacle and len(members) < _LARGEST_SWEEP and any(map(self.applies_to, labels)):
+                    earlier[place] = Fused((*members, statement), labels[-1])
+                    for each in (*members, statement):
+                        notes = [note for note in self.done.get(each.label, []) if not note.startswith("shares")]
+                        self.done[each.label] = [*notes, f"shares the kernel of {labels[-1]}"]
+                    return True
+                if obstacle:
+                    reason = f"it cannot share a kernel with {members[-1].label}: {obstacle}"
+                    self.reasons.setdefault(statement.label, []).append(reason)
+            # A check may be what keeps the statement's subscripts in range.
+            if isinstance(step, Check) or not are_independent(step, statement):
+                break
+        return False
+
+
+def _sweeps(step: Step) -> tuple[Assign, ...]:
+    """The step's statements, if each needs only dense loops. A copy needs no kernel at all."""
+    members = step.steps if isinstance(step, Fused) else (step,)
+    suited = tuple(each for each in members if isinstance(each, Assign) and swept_shape(each) is not None)
+    return suited if len(suited) == len(members) and not copied(step) else ()
+
+
+def _readers(producer: Assign, later: list[Step], live: Live) -> dict[int, Assign]:
+    """The statements that read the producer's value, by their place, if they could all compute it instead."""
+    name, operands = producer.target.name, reads(producer)
+    readers: dict[int, Assign] = {}
+    changed: Live = frozenset()
+    for place, step in enumerate(later):
+        if name in reads(step):
+            if not isinstance(step, Assign):
+                raise Declined("a repeat reads it" if isinstance(step, Repeat) else "it is read as a stored tensor")
+            if changed:
+                raise Declined(f"{min(changed)} changes before {step.label} reads it")
+            readers[place] = step
+        if isinstance(step, Assign) and step.target.name == name:
+            break
+        changed |= writes(step) & (operands | {name})
+    else:
+        if name in live:
+            raise Declined("it must be stored, as a result or for a later round")
+    if not readers:
+        raise Declined("nothing reads it")
+    return readers

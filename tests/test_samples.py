@@ -1,0 +1,129 @@
+"""The samples, each against an oracle that shares nothing with the compiler."""
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.signal
+import scipy.sparse
+import scipy.special
+from scipy.sparse import csgraph
+from scipy.sparse.linalg import cg
+
+import sparsec
+from sparsec.driver import Options, compile_source, read_source
+from tests.support import SAMPLES, assert_assembles, dense, random_csr
+
+
+def run(name, target, **inputs):
+    return sparsec.compile(SAMPLES / f"{name}.spec", target=target)(**inputs)
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng(seed).uniform(-1, 1, shape).astype(np.float32)
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(dense(actual), dense(expected), rtol=1e-4, atol=1e-5)
+
+
+@pytest.fixture
+def graph():
+    """Directed, with positive weights. Some vertices have no edges out, and some have none in."""
+    edges = abs(random_csr(24, 24, 0.12)).toarray()
+    edges[5] = edges[:, 7] = 0
+    return scipy.sparse.csr_array(edges)
+
+
+def test_spmv(target):
+    matrix = scipy.io.mmread(SAMPLES / "laplace.mtx", spmatrix=False)
+    x = floats(matrix.shape[1]).astype(np.float64)
+    assert_close(run("spmv", target, A=sparsec.load(SAMPLES / "laplace.mtx"), x=x), matrix @ x)
+
+
+def test_spmm(target):
+    matrix, features = random_csr(13, 17, dtype=np.float32), floats(17, 12)
+    assert_close(run("spmm", target, A=matrix, B=features), matrix @ features)
+
+
+def test_sddmm(target, graph):
+    left, right = floats(2, 24, 10)
+    assert_close(run("sddmm", target, A=graph, U=left, V=right), left @ right.T * (graph.toarray() != 0))
+
+
+def test_spgemm(target):
+    left, right = random_csr(13, 17), random_csr(17, 11, seed=1)
+    assert_close(run("spgemm", target, A=left, B=right), left @ right)
+
+
+def test_mttkrp(target):
+    cube, (left, right) = floats(6, 7, 7, seed=1), floats(2, 7, 8)
+    cube[cube < 0.6] = 0
+    assert_close(run("mttkrp", target, X=cube, B=left, C=right), np.einsum("ijk,jr,kr->ir", cube, left, right))
+
+
+def test_cg(target):
+    matrix = scipy.sparse.csr_array(scipy.io.mmread(SAMPLES / "laplace.mtx", spmatrix=False))[:24, :24]
+    load = floats(24).astype(np.float64)
+    x, residual = run("cg", target, A=matrix, b=load, tolerance=1e-8, limit=100)
+    expected, status = cg(matrix, load, rtol=1e-10)
+    assert status == 0
+    assert_close(x, expected)
+    assert residual == pytest.approx(np.linalg.norm(load - matrix @ x), rel=1e-3)
+
+
+def test_pagerank(target, graph):
+    links, damping = (graph.toarray() != 0).astype(float), 0.5
+    links[links.sum(axis=1) == 0] = 1
+    steps = links / links.sum(axis=1, keepdims=True)
+    expected = np.linalg.solve(np.eye(24) - damping * steps.T, np.full(24, (1 - damping) / 24))
+    rank, change = run("pagerank", target, A=graph, damping=damping, limit=100)
+    np.testing.assert_allclose(rank, expected, atol=1e-9)
+    assert change <= 1e-10
+
+
+def test_bfs(target, graph):
+    hops = csgraph.shortest_path(graph, unweighted=True, indices=1)
+    assert np.isinf(hops).any()
+    np.testing.assert_array_equal(run("bfs", target, A=graph, source=1), np.where(np.isinf(hops), -1, hops))
+
+
+def test_shortest_paths(target, graph):
+    assert_close(run("shortest_paths", target, W=graph, source=1), csgraph.dijkstra(graph, indices=1))
+
+
+def test_triangles(target, graph):
+    edges = ((graph + graph.T).toarray() != 0).astype(int)
+    simple = edges - np.diag(edges.diagonal())
+    expected = np.trace(simple @ simple @ simple) // 6
+    assert run("triangles", target, A=scipy.sparse.csr_array(edges)) == expected > 0
+
+
+def test_gcn(target, graph):
+    edges = ((graph + graph.T).toarray() + np.eye(24)).astype(np.float32)
+    features, weights, bias = floats(24, 6), floats(6, 8, seed=1), floats(8, seed=2)
+    scale = np.diag(edges.sum(axis=1) ** -0.5)
+    result = run("gcn", target, A=scipy.sparse.csr_array(edges), X=features, W=weights, bias=bias)
+    assert_close(result, np.maximum(scale @ edges @ scale @ features @ weights + bias, 0))
+
+
+@pytest.mark.parametrize("width", [6, 64])
+def test_attention(target, graph, width):
+    queries, keys, values = floats(3, 24, width)
+    expected = np.zeros_like(values)
+    for vertex, row in enumerate(graph.toarray()):
+        if row.any():
+            expected[vertex] = scipy.special.softmax(keys[row != 0] @ queries[vertex]) @ values[row != 0]
+    assert_close(run("attention", target, A=graph, Q=queries, K=keys, V=values), expected)
+
+
+def test_convolution(target):
+    filters, image = floats(4, 3, 3, 2), floats(3, 7, 9, seed=1)
+    filters[abs(filters) < 0.6] = 0
+    expected = [scipy.signal.correlate(image, each, mode="valid")[0] for each in filters]
+    assert_close(run("convolution", target, F=filters, image=image), expected)
+
+
+@pytest.mark.parametrize("chip", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.spec")), ids=lambda path: path.stem)
+def test_ptxas_accepts(path, chip):
+    assert_assembles(compile_source(read_source(path), Options("cuda", chip)).ptx)

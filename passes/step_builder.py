@@ -55,10 +55,10 @@ class StepBuilder:
 
     @contextmanager
     def for_each(
-        self, hint: str, count: Expr, iterations: Iterations = Iterations.PARALLEL
+        self, hint: str, count: Expr, iterations: Iterations = Iterations.PARALLEL, schedule: Node | None = None
     ) -> Iterator[tuple[Builder, Var]]:
-        """A kernel of one loop, which is yet to be scheduled."""
-        with self.kernel(hint) as code, code.loop("e", count, iterations) as element:
+        """A kernel of one loop."""
+        with self.kernel(hint, schedule=schedule) as code, code.loop("e", count, iterations) as element:
             yield code, element
 
     @contextmanager

@@ -11,11 +11,12 @@ The four reductions' loads overlap, they share their shuffles, and what follows 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sparsec.ir.loop import THREAD, Accumulate, Accumulator, Body, For, Let, Reduce, ShuffleMode
+from sparsec.ir.loop import THREAD, Accumulate, Accumulator, Body, For, Let, Load, Reduce, ShuffleMode
 from sparsec.ir.node import Node, children, find, substitute
-from sparsec.ir.scalar import Expr, Var, minimum
+from sparsec.ir.scalar import ZERO, Const, Expr, Var, cast, lift, minimum
+from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
 from sparsec.passes.gpu.collectives import each_across_lanes, shuffled
 from sparsec.passes.loop.nests import has_effects, leading_lets, outer_accumulators, sole_loop
@@ -66,29 +67,39 @@ class Batches:
     ) -> None:
         """One batch. `share` writes this lane's part of a feature loop, and `finish` what a single lane does."""
 
-        def at(offset: Expr | int) -> Body:
-            return Let(self.var, minimum(first + offset, stop - 1)), *self.lets
-
+        left, own = code.let("left", cast(minimum(stop - first, BATCH), DType.I32)), cast(THREAD % BATCH, DType.I32)
         parts = []
         for offset in range(BATCH):
-            *lets, reduce = code.names.refreshed((*at(offset), Reduce((self.total,), (self.feature,))))
-            assert isinstance(reduce, Reduce)
-            code.add(*lets)
-            with code.reduce(*reduce.accumulators):
-                share(find(reduce, For)[0])
-            parts.append(reduce.accumulators[0].var)
-        code.add(
-            *at(THREAD % BATCH), Let(self.total.var, each_across_lanes(code, self.total.monoid, parts, lanes, mask))
-        )
+            copy = code.names.refreshed(self._at(first, offset, left, (Reduce((self.total,), (self.feature,)),)))
+            code.add(*copy[:-1])
+            with code.reduce(part := find(copy, Accumulator)[0]):
+                share(find(copy, For)[0])
+            parts.append(part.var)
+        code.add(Let(self.total.var, each_across_lanes(code, self.total.monoid, parts, lanes, mask)))
         if self.within is None:
-            with code.when((THREAD % lanes < BATCH) & (first + THREAD % BATCH < stop)):
-                finish(self.rest)
+            with code.when(cast(THREAD % lanes, DType.I32) < left):
+                finish((Let(self.var, first + THREAD % lanes), *self.lets, *self.rest))
             return
-        common = {expr: code.let("v", expr) for expr in dict.fromkeys(self._common_parts(self.rest, self.within))}
+        common = dict.fromkeys(self._common_parts(self.rest, self.within))
+        named = {expr: code.names.var("v", expr.type) for expr in common}
+        code.add(*self._at(first, own, left, tuple(Let(var, expr) for expr, var in named.items())))
         for offset in range(BATCH):
-            told = {expr: shuffled(code, ShuffleMode.INDEX, own, offset, mask, lanes) for expr, own in common.items()}
-            rest = (only_if(statement, first + offset < stop) for statement in substitute(self.rest, told))
-            code.add(*code.names.refreshed((*at(offset), *rest)))
+            told = {expr: shuffled(code, ShuffleMode.INDEX, var, offset, mask, lanes) for expr, var in named.items()}
+            rest = tuple(only_if(statement, left > offset) for statement in substitute(self.rest, told))
+            code.add(*code.names.refreshed(self._at(first, offset, left, rest)))
+
+    def _at(self, first: Expr, offset: Expr | int, left: Expr, work: Body) -> Body:
+        """`work` for one iteration of the batch. If that is past the end, it does no harm and has no meaning."""
+        body, offset = (*self.lets, *work), lift(offset, DType.I32)
+        stored = {
+            load: replace(load, mask=load.mask & (offset < left)) for load in find(body, Load) if load.index == self.var
+        }
+        if self.var in find(substitute(body, dict.fromkeys(stored, ZERO)), Var):
+            return Let(self.var, first + cast(minimum(offset, left - 1), INDEX)), *body
+        # A position only picks stored data. Masking those loads is cheaper, and coordinate 0 is as good as any.
+        return Let(self.var, first + cast(offset, INDEX)), *(
+            body if offset == Const(0, DType.I32) else substitute(body, stored)
+        )
 
     def _common_parts(self, tree: Node | Body, within: Strides) -> Iterator[Expr]:
         """The greatest expressions of the total that are the same in all lanes: one lane can work them out."""

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from sparsec.ir.loop import BLOCK, THREAD, Body, For, Grid, Iterations, Kernel, Let, Segment
+from sparsec.ir.loop import BLOCK, THREAD, Body, For, Grid, Iterations, Kernel, Let, Load, Segment, Set
 from sparsec.ir.node import find
 from sparsec.ir.program import Program
-from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, all_of, cast, ceil_div, maximum, minimum, select
+from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, all_of, ceil_div, maximum, minimum, select
 from sparsec.ir.steps import Steps
-from sparsec.ir.types import INDEX, DType
 from sparsec.ir.variables import defined_in
 from sparsec.passes.base import Pass, Remarks, Stage
 from sparsec.passes.builder import Builder, Names
@@ -107,9 +106,12 @@ class _Lowering:
     def _start(self) -> Place:
         return Place(collides=self.items.iterations is Iterations.REDUCTION)
 
-    def _kernel(self, code: Builder, blocks: Expr) -> Kernel:
-        name, body = self.names.fresh(self.kernel.name), without_dead_code(code.body)
-        return Kernel(name, self.kernel.label, body, grid=Grid(blocks, self.teams.threads))
+    def _kernel(self, team: Team, blocks: Expr) -> Kernel:
+        # Without a bound, ptxas saves registers by waiting for two wide loads before it issues the next two.
+        is_wide = any(load.lanes > 1 for loop in find(team.code.body, For) for load in find(loop, Load))
+        min_blocks = int(is_wide and team.shape.rounds in (None, 1))
+        name, body = self.names.fresh(self.kernel.name), without_dead_code(team.code.body)
+        return Kernel(name, self.kernel.label, body, grid=Grid(blocks, self.teams.threads, min_blocks))
 
     def in_teams(self, shape: Shape) -> Steps:
         team = self._team(shape)
@@ -123,7 +125,7 @@ class _Lowering:
             # Teams past the end repeat the last item, to no effect, so that the warp stays whole for its shuffles.
             code.add(Let(self.items.var, minimum(item, self.count - 1)))
             team.write(self.items.body, replace(self._start, active=item < self.count))
-        return (self._kernel(code, ceil_div(self.count, per_block)),)
+        return (self._kernel(team, ceil_div(self.count, per_block)),)
 
     def in_strips(self, lets: Body, feature: For) -> Steps:
         """Lanes that need nothing of one another: each takes one step of the feature loop, and their number is free.
@@ -137,9 +139,11 @@ class _Lowering:
             "shift", sum((select(trips > 1 << bit, 1, 0) for bit in range(WARP.bit_length() - 1)), ZERO)
         )
         blocks = steps.define("blocks", ceil_div(self.count << shift, self.teams.threads))
-        strip = code.let("strip", cast(cast(BLOCK, DType.U32) // cast(blocks, DType.U32), INDEX))
-        code.add(Let(self.items.var, ((BLOCK - strip * blocks) * self.teams.threads + THREAD) >> shift))
+        strip, block = code.declare("strip", ZERO), code.declare("block", BLOCK)
+        with code.when(BLOCK >= blocks):  # Most grids have one strip, and a division costs as much as a short row.
+            code.add(Set(strip, BLOCK // blocks), Set(block, BLOCK % blocks))
+        code.add(Let(self.items.var, (block * self.teams.threads + THREAD) >> shift))
         code.add(Let(feature.var, ((strip << shift) + (THREAD & (ONE << shift) - 1)) * step))
         with code.when((self.items.var < self.count) & (feature.var < feature.domain.stop)):
             team.write((*lets, *feature.body), self._start)
-        return *steps.steps, self._kernel(code, blocks * ceil_div(trips, ONE << shift))
+        return *steps.steps, self._kernel(team, blocks * ceil_div(trips, ONE << shift))

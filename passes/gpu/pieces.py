@@ -28,7 +28,7 @@ from sparsec.ir.loop import (
 )
 from sparsec.ir.node import Node, rewrite
 from sparsec.ir.primitives import Sort
-from sparsec.ir.scalar import ZERO, Const, Expr, Var, cast, ceil_div, lift, maximum, minimum, product, select
+from sparsec.ir.scalar import ZERO, Const, Expr, Var, cast, ceil_div, lift, maximum, minimum, product, select, unequal
 from sparsec.ir.steps import PROCESSORS, Allocate, Define
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
@@ -43,7 +43,7 @@ _RESIDENT_THREADS = 2048
 _FEATURES_A_THREAD = 4
 _LENGTH_CLASSES = 255
 _FIELDS = 4
-_WHOLE_ROW = -1
+_WHOLE_ROW = (1 << 31) - 1
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class WorkList:
 
 def _prepare(steps: StepBuilder, segment: Segment, features: Expr, threads: int) -> WorkList:
     names, rows = steps.names, segment.parents
-    element = DType.I32 if segment.positions.element.bits <= 32 else DType.I64
+    element = DType.U32 if segment.positions.element.bits <= 32 else DType.I64
     pieces, cut_rows = names.var("pieces"), names.var("cut_rows")
     work = WorkList(names.buffer("work", element), pieces, cut_rows, pieces + rows - cut_rows)
     with steps.prepare():
@@ -85,7 +85,7 @@ def _list_work(steps: StepBuilder, segment: Segment, work: WorkList, length: Exp
     rows = segment.parents
     firsts, ranks = steps.allocate("firsts", rows + 1), steps.allocate("ranks", rows + 1)
     classes, order = steps.allocate("classes", rows, DType.U8), steps.names.buffer("order", INDEX)
-    with steps.kernel("class_rows", schedule=teams) as code, code.loop("row", rows, Iterations.PARALLEL) as row:
+    with steps.for_each("class_rows", rows, schedule=teams) as (code, row):
         entries = code.let("entries", row_length(segment, row))
         is_cut, shortness = entries > length, (length - entries) * (_LENGTH_CLASSES - 1) // length
         code.add(
@@ -98,7 +98,7 @@ def _list_work(steps: StepBuilder, segment: Segment, work: WorkList, length: Exp
     steps.add(Define(work.cut_rows, steps.read("cut_rows", ranks, rows)))
     steps.add(Sort(order, (classes,), (Const(_LENGTH_CLASSES + 1),), rows, steps.label))
     steps.add(Allocate(work.items, (work.pieces + rows) * _FIELDS))
-    with steps.kernel("list_work", schedule=teams) as code, code.loop("rank", rows, Iterations.PARALLEL) as rank:
+    with steps.for_each("list_work", rows, schedule=teams) as (code, rank):
         row = code.let("row", Load(order, rank))
         start, stop = (code.let("bound", load_index(segment.positions, row + step)) for step in (0, 1))
         first, last = (code.let("piece", Load(firsts, row + step)) for step in (0, 1))
@@ -135,7 +135,10 @@ def in_pieces(steps: StepBuilder, lets: Body, walk: RowWalk, features: Expr, tea
                 kept = (
                     Store(part, part_of(piece), each.var) for part, each in zip(parts, walk.accumulators, strict=True)
                 )
-                body = Reduce(walk.accumulators, body), If(piece >= 0, tuple(kept), _streamed(walk.after))
+                body = (
+                    Reduce(walk.accumulators, body),
+                    If(unequal(piece, _WHOLE_ROW), tuple(kept), _streamed(walk.after)),
+                )
             code.add(Let(walk.rows.var, row), *walk.around(body))
     if not walk.reduce:
         return

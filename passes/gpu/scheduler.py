@@ -17,7 +17,8 @@ from sparsec.passes.gpu.grid_reductions import BLOCK_TEAM, without_grid_reductio
 from sparsec.passes.gpu.pieces import in_pieces
 from sparsec.passes.gpu.rows import RowWalk, longest_row, row_length, segments_of
 from sparsec.passes.gpu.teams import WARP, Teams, can_share, feature_loops, is_feature, outermost_loops
-from sparsec.passes.gpu.windows import ENTRIES_A_THREAD, Windows, flattened, reduce_in_windows
+from sparsec.passes.gpu.window_reduction import reduce_in_windows
+from sparsec.passes.gpu.windows import ENTRIES_A_THREAD, Windows, flattened
 from sparsec.passes.loop.cleanup import without_dead_code
 from sparsec.passes.loop.nests import collapsed, counts_up, sole_loop, with_host_values_inlined
 from sparsec.passes.step_builder import StepBuilder, first_that_holds
@@ -100,9 +101,7 @@ class Scheduler:
 
         def in_windows() -> Steps:
             with steps.nested() as windowed:
-                with steps.prepare():
-                    windows = Windows.prepare(steps, segment, self.threads * ENTRIES_A_THREAD, longest, self.threads)
-                reduce_in_windows(steps, lets, walk, windows, self.threads)
+                reduce_in_windows(steps, lets, walk, Windows.prepare(steps, segment, self.threads, longest))
             return tuple(windowed)
 
         def by_groups(groups: int) -> Callable[[], Steps]:

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
 
-from sparsec.ir.loop import For, Kernel
+from sparsec.ir.loop import Extract, For, Horizontal, Kernel, Offset
 from sparsec.ir.node import Node, find, map_children
 from sparsec.ir.program import Target
-from sparsec.ir.scalar import FALSE, TRUE, all_of
+from sparsec.ir.scalar import FALSE, TRUE, all_of, equal
 from sparsec.ir.steps import Steps
+from sparsec.ir.types import Kind
 from sparsec.passes.builder import Names
 from sparsec.passes.gpu.teams import Teams
 from sparsec.passes.loop.predication import predicated
 from sparsec.passes.loop.strides import Strides, memory_accesses
-from sparsec.passes.loop.vectorize import alignment_condition, obstacle, vectorized
+from sparsec.passes.loop.vectorize import aligned_extents, obstacle, vectorized
 from sparsec.passes.step_builder import first_that_holds
 
 _MOST_LANES = 8
+_LONGEST_ROW = (1 << 27) - 1
 
 
 def vectorize_kernel(kernel: Kernel, vl: int | None, target: Target, names: Names) -> tuple[Steps | None, str]:
@@ -32,13 +35,20 @@ def vectorize_kernel(kernel: Kernel, vl: int | None, target: Target, names: Name
     if why := next(filter(None, map(obstacle, loops)), None):
         return None, f"the loop across lanes has no vector form: {why}"
     lanes = vl or min(target.vector_bytes // max(map(_widest_element, loops)), _MOST_LANES)
-    fits = all_of(dict.fromkeys(alignment_condition(loop, lanes) for loop in loops))
+    row_lengths = dict.fromkeys(extent for loop in loops for extent in aligned_extents(loop))
+    fits = all_of(equal(extent % lanes, 0) & (extent <= _LONGEST_ROW) for extent in row_lengths)
     if lanes == 1 or fits == FALSE:
         return None, "a vector would have one lane" if lanes == 1 else f"an extent is no multiple of {lanes}"
 
     def widen(node: Node) -> Node:
         if isinstance(node, For) and node.var.name in features:
             node = vectorized(node, lanes, aligned=True)
+        if isinstance(node, Horizontal) and node.vector.type.element.kind is Kind.REAL:
+            # A chain fuses each product into the sum so far, where a tree would multiply and add apart.
+            node = reduce(node.monoid.combine, (Extract(node.vector, lane) for lane in range(lanes)))
+        if isinstance(node, Offset) and node.extents[-1] in row_lengths:
+            # Known to be short, a row's length takes one multiplication for each gather and not three.
+            node = replace(node, extents=(*node.extents[:-1], node.extents[-1] & _LONGEST_ROW))
         return map_children(node, widen)
 
     wide = replace(kernel, name=names.fresh(kernel.name), body=map_children(body, widen))

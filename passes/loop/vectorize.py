@@ -35,7 +35,7 @@ from sparsec.ir.loop import (
     While,
 )
 from sparsec.ir.node import Node, map_children, walk
-from sparsec.ir.scalar import ONE, ZERO, Binary, Cast, Const, Expr, Select, Unary, Var, all_of, equal
+from sparsec.ir.scalar import ONE, ZERO, Binary, Cast, Const, Expr, Select, Unary, Var
 from sparsec.ir.types import Vector
 from sparsec.ir.variables import defined_in, written_buffers
 from sparsec.passes.loop.strides import Strides, memory_accesses
@@ -66,11 +66,10 @@ def obstacle(loop: For) -> str | None:
     return None
 
 
-def alignment_condition(loop: For, lanes: int) -> Expr:
-    """What makes each of `vectorized(loop, aligned=True)`'s wide accesses start at a multiple of `lanes`."""
+def aligned_extents(loop: For) -> list[Expr]:
+    """The extents that must be multiples of the lanes, for `vectorized(loop, lanes, aligned=True)` to be right."""
     rows = [access.index for access in memory_accesses(loop) if _is_aligned(access.index, loop)]
-    extents = {loop.domain.stop: None} | {row.extents[-1]: None for row in rows if isinstance(row, Offset)}
-    return all_of(equal(extent % lanes, 0) for extent in extents)
+    return [loop.domain.stop, *(row.extents[-1] for row in rows if isinstance(row, Offset))]
 
 
 def _is_aligned(index: Expr, loop: For) -> bool:

@@ -2,68 +2,60 @@
 
 from __future__ import annotations
 
-import inspect
-import pkgutil
-import warnings
 from collections.abc import Mapping
-from functools import cache
-from importlib import import_module
 
-import sparsec.passes
 from sparsec.passes.base import Pass
+from sparsec.passes.cpu.sparse_cpu_codegen import SparseCpuCodegen
+from sparsec.passes.gpu.lower_to_threads import LowerToThreads
+from sparsec.passes.gpu.sparse_gpu_codegen import SparseGpuCodegen
+from sparsec.passes.gpu_target import GpuTarget
+from sparsec.passes.loop.release_buffers import ReleaseBuffers
+from sparsec.passes.loop.sparse_vectorization import SparseVectorization
+from sparsec.passes.primitives.lower import LowerPrimitives
+from sparsec.passes.sparsify.sparsification import Sparsification
+from sparsec.passes.tensor.canonicalize import Canonicalize
+from sparsec.passes.tensor.fuse import Fuse
+from sparsec.passes.tiles.lower_tiles import LowerTiles
+from sparsec.passes.tiles.pipeline import Pipeline
+from sparsec.passes.tiles.promote import Promote
+from sparsec.passes.tiles.tensorize import Tensorize
+from sparsec.passes.tiles.tile import Tile
+
+_USUAL_ORDER: tuple[type[Pass], ...] = (
+    GpuTarget,
+    Canonicalize,
+    Fuse,
+    Sparsification,
+    Tile,
+    SparseGpuCodegen,
+    SparseCpuCodegen,
+    SparseVectorization,
+    Promote,
+    Tensorize,
+    Pipeline,
+    LowerPrimitives,
+    LowerTiles,
+    LowerToThreads,
+    ReleaseBuffers,
+)
 
 GPU_LIBGEN = "gpu-libgen"
-SPARSIFICATION = "sparsification"
-GPU_CODEGEN = "sparse-gpu-codegen"
-CPU_CODEGEN = "sparse-cpu-codegen"
-VECTORIZATION = "sparse-vectorization"
+SPARSIFICATION = Sparsification.name
+GPU_CODEGEN = SparseGpuCodegen.name
+CPU_CODEGEN = SparseCpuCodegen.name
+VECTORIZATION = SparseVectorization.name
 
-_USUAL_ORDER = (
-    "gpu-target",
-    "canonicalize",
-    "propagate-sparsity",
-    "fuse",
-    GPU_LIBGEN,
-    "specialize-pattern",
-    "repack",
-    SPARSIFICATION,
-    "tile",
-    GPU_CODEGEN,
-    CPU_CODEGEN,
-    VECTORIZATION,
-    "promote",
-    "tensorize",
-    "pipeline",
-    "lower-primitives",
-    "lower-tiles",
-    "lower-to-threads",
-    "release-buffers",
-)
-_ON_REQUEST = ("gpu-target", GPU_LIBGEN)
+_BY_NAME = {kind.name: kind for kind in _USUAL_ORDER}
+_ON_REQUEST = (GpuTarget.name, GPU_LIBGEN)
 
 
-@cache
 def all_passes() -> Mapping[str, type[Pass]]:
     """In their usual order."""
-    found = {}
-    for module in pkgutil.walk_packages(sparsec.passes.__path__, f"{sparsec.passes.__name__}."):
-        try:
-            members = vars(import_module(module.name))
-        except ImportError as fault:
-            warnings.warn(f"the passes in {module.name} are left out: {fault}", stacklevel=1)
-            continue
-        for member in members.values():
-            if inspect.isclass(member) and issubclass(member, Pass) and "name" in vars(member):
-                found[member.name] = member
-    places = {name: place for place, name in enumerate(_USUAL_ORDER)}
-    # A pass that has no usual place comes last in its stage, though before buffers are released.
-    ordered = sorted(found, key=lambda name: (found[name].stage, places.get(name, len(places) - 1.5), name))
-    return {name: found[name] for name in ordered}
+    return _BY_NAME
 
 
 def default_passes(for_gpu: bool) -> list[type[Pass]]:
-    chosen = [name for name in _USUAL_ORDER if name not in _ON_REQUEST and suits(name, for_gpu)]
-    return [all_passes()[name] for name in chosen if name in all_passes()]
+    return [kind for kind in _USUAL_ORDER if kind.name not in _ON_REQUEST and suits(kind.name, for_gpu)]
 
 
 def suits(name: str, for_gpu: bool) -> bool:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 from sparsec.ir.loop import (
     Accumulate,
@@ -14,6 +14,7 @@ from sparsec.ir.loop import (
     Extract,
     For,
     Horizontal,
+    If,
     Let,
     Load,
     Offset,
@@ -25,8 +26,9 @@ from sparsec.ir.loop import (
     Store,
     Update,
 )
+from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import Node, Tree, find, map_children, rewrite
-from sparsec.ir.scalar import TRUE, Binary, Cast, Const, Expr, Select, Unary, Var, cast, maximum
+from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, Var, cast, maximum
 from sparsec.ir.types import DType, Vector
 from sparsec.passes.builder import Builder, Names
 from sparsec.passes.loop.strides import Strides
@@ -97,13 +99,16 @@ def overrunning(loop: For, lanes: int, element: DType, names: Names) -> Body:
 
 def _step(loop: For, first: Expr, lanes: int, names: Names, mask: Expr = TRUE) -> Body:
     """`lanes` iterations from `first`, as vectors."""
-    body = rewrite(vectorized(loop, lanes).body, _not_unrolled)
+    body = rewrite(vectorized(loop, lanes).body, not_unrolled)
     if mask != TRUE:
         body = rewrite(body, lambda node: _dropping_lanes(_masking_access(node, mask), mask))
+    else:
+        body = _with_unmasked_paths(body, loop, names)
     return names.refreshed((Let(loop.var, first), *_with_scalar_gathers(body)))
 
 
-def _not_unrolled(node: Node) -> Node:
+def not_unrolled(node: Node) -> Node:
+    """Vectors leave nothing to gain from it, and it takes long to compile."""
     return replace(node, unroll=1) if isinstance(node, For) and not isinstance(node.domain.stop, Const) else node
 
 
@@ -136,37 +141,84 @@ def _dropping_lanes(node: Node, mask: Expr) -> Node:
     return replace(node, vector=Select(mask, node.vector, node.monoid.identity(node.vector.type)))
 
 
+def _with_unmasked_paths(body: Body, scalar_loop: For, names: Names) -> Body:
+    """Test whether a mask from the data holds in all lanes, as it does away from padding and edges, and then drop it."""
+    strides, values = Strides(scalar_loop), _definitions(body)
+    conditions = {let.var.name: let.value for let in find(scalar_loop, Let)}
+    masks = {load.mask for load in find(body, Load) if load.mask.type.lanes > 1}
+
+    def version(node: Node) -> Node:
+        if not isinstance(node, For):
+            return node
+        for place, let in enumerate(node.body):
+            if isinstance(let, Let) and let.var in masks:
+                if _holds_in_an_interval(conditions[let.var.name], strides):
+                    holds = _lane(let.var, 0, values) & _lane(let.var, let.var.type.lanes - 1, values)
+                else:
+                    holds = Horizontal(Monoid.ALL, let.value)
+                plain = names.refreshed(rewrite(node.body[place:], partial(_assuming, let.var)))
+                return replace(node, body=(*node.body[:place], If(holds, plain, node.body[place:])))
+        return node
+
+    return rewrite(body, version)
+
+
+def _holds_in_an_interval(condition: Expr, strides: Strides) -> bool:
+    match condition:
+        case Binary(BinaryOp.AND, left, right):
+            return _holds_in_an_interval(left, strides) and _holds_in_an_interval(right, strides)
+        case Binary(BinaryOp.LT | BinaryOp.LE | BinaryOp.GT | BinaryOp.GE, left, right):
+            return None not in (strides.of(left), strides.of(right))
+    return False
+
+
+def _assuming(mask: Var, node: Node) -> Node:
+    match node:
+        case Load() if node.mask == mask:
+            return replace(node, mask=TRUE)
+        case Select(condition, if_true) if condition == mask:
+            return if_true
+    return node
+
+
 def _with_scalar_gathers(body: Body) -> Body:
     """Load each lane of a gather by itself, with its coordinate: on most processors that beats the instruction."""
-    values = {let.var: let.value for let in find(body, Let)}
-
-    def lane_of(expr: Node, lane: int) -> Node:
-        if not isinstance(expr, Expr) or expr.type.lanes == 1:
-            return expr
-        match expr:
-            case Var() if expr in values:
-                return lane_of(values[expr], lane)
-            case Const(value):
-                return Const(value, expr.type.element)
-            case Broadcast(value):
-                return value
-            case Pack(elements):
-                return elements[lane]
-            case Cast():
-                return replace(map_children(expr, lambda child: lane_of(child, lane)), type=expr.type.element)
-            case Load(_, index, _, lanes):
-                one = map_children(expr, lambda child: lane_of(child, lane))
-                return replace(one, index=index + lane, lanes=1) if lanes > 1 else one
-            case Unary() | Binary() | Select():
-                return map_children(expr, lambda child: lane_of(child, lane))
-        return Extract(expr, lane)
+    values = _definitions(body)
 
     def scalarize(node: Node) -> Node:
         if isinstance(node, Load) and node.index.type.lanes > 1:
-            return Pack(tuple(lane_of(node, lane) for lane in range(node.type.lanes)))  # type: ignore[misc]
+            return Pack(tuple(_lane(node, lane, values) for lane in range(node.type.lanes)))
         return node
 
     return rewrite(body, scalarize)
+
+
+def _definitions(body: Body) -> dict[Var, Expr]:
+    return {let.var: let.value for let in find(body, Let)}
+
+
+def _lane(expr: Expr, lane: int, values: Mapping[Var, Expr]) -> Expr:
+    """One lane, computed as a scalar from the start."""
+
+    def of_child(child: Node) -> Node:
+        return _lane(child, lane, values) if isinstance(child, Expr) else child
+
+    match expr:
+        case _ if expr.type.lanes == 1:
+            return expr
+        case Var() if expr in values:
+            return _lane(values[expr], lane, values)
+        case Const() | Cast():
+            return replace(map_children(expr, of_child), type=expr.type.element)
+        case Broadcast(value):
+            return value
+        case Pack(elements):
+            return elements[lane]
+        case Load(_, index, _, lanes) if lanes > 1:
+            return replace(map_children(expr, of_child), index=index + lane, lanes=1)
+        case Load() | Unary() | Binary() | Select():
+            return map_children(expr, of_child)
+    return Extract(expr, lane)
 
 
 def with_vector_accumulators(body: Body, vector_bytes: int, names: Names) -> Body:

@@ -50,7 +50,7 @@ _TASKS_WORTH_A_LAUNCH = 64
 
 
 def cut_long_rows(out: StepBuilder, sharing: Sharing, before: Body, rows: For) -> dict[For, If]:
-    """If `rows` reduces over a segment for each row, add the kernel for the pieces, and say what to substitute in it."""
+    """If `rows` reduces over a segment for each row, add the kernel for the pieces, and say what to substitute."""
     if sharing.balance is Balance.ROWS or not counts_up(rows, sharing.work.local):
         return {}
     nest = [rows]

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from sparsec.ir.loop import Accumulate, Body, For, If, Iterations, Let, Range, Reduce, Stmt, Store
+from sparsec.ir.loop import Accumulate, Body, For, If, Iterations, Let, Load, Range, Reduce, Stmt, Store
 from sparsec.ir.node import Node, Tree, find, map_children, rewrite, substitute
 from sparsec.ir.scalar import ONE, ZERO, Binary, BinaryOp, Const, Expr, Var, ceil_div, maximum, minimum
+from sparsec.ir.variables import written_buffers
 from sparsec.passes.builder import Builder, Names
+from sparsec.passes.loop.nests import outer_accumulators
 from sparsec.passes.loop.strides import Strides
 
 
@@ -70,27 +72,30 @@ def with_whole_blocks(body: Body, names: Names) -> Body:
 
 
 def can_jam(loop: For) -> bool:
-    strides = Strides(loop)
-    controls = [each.domain for each in find(loop.body, For)] + [each.condition for each in find(loop.body, If)]
     is_plain = all(isinstance(each, Let | Reduce | Accumulate | For | If | Store) for each in find(loop.body, Stmt))
-    return loop.iterations is Iterations.PARALLEL and is_plain and not strides.changes(tuple(controls))
+    is_repeatable = set(written_buffers(loop)).isdisjoint(load.buffer for load in find(loop, Load))
+    is_parallel = loop.iterations is Iterations.PARALLEL and loop.domain.step == ONE and not outer_accumulators(loop)
+    return is_parallel and is_plain and is_repeatable and Strides(loop).keeps_step
 
 
-def jammed(loop: For, copies: int, names: Names) -> For:
+def jammed(loop: For, copies: int, names: Names) -> Body:
     """Interleave `copies` iterations, which then share their inner loops and whatever does not depend on them.
 
-    The loop is one that `can_jam`, and whole steps cover it.
+    The loop is one that `can_jam`. Where a step would pass the end, it repeats the last iteration.
     """
-    strides = Strides(loop)
-    own = sorted((strides.linear | strides.varying) - {loop.var}, key=lambda var: var.name)
-    renamings = [
-        {loop.var: loop.var + copy} | {var: names.var(var.name, var.type) for var in own} for copy in range(copies)
-    ]
+    code, strides = Builder(names), Strides(loop)
+    own = sorted(strides.linear | strides.varying, key=lambda var: var.name)
+    renamings = [{var: names.var(var.name, var.type) for var in own} for _ in range(copies)]
 
     def interleave(node: Node) -> Tree:
         if isinstance(node, For | If | Reduce):
             return map_children(node, interleave)
         return tuple(substitute(node, each) for each in renamings) if strides.changes(node) else node
 
-    domain = Range(loop.domain.start, loop.domain.stop, Const(copies))
-    return replace(loop, domain=domain, body=map_children(loop.body, interleave), unroll=1)
+    start, stop = loop.domain.start, code.let("stop", loop.domain.stop)
+    is_whole = (stop - start) % copies == ZERO
+    with code.loop(loop.var.name, Range(start, stop, Const(copies)), loop.iterations, loop.index, unroll=1) as first:
+        for copy, renaming in enumerate(renamings):
+            code.add(Let(renaming[loop.var], first + copy if is_whole or not copy else minimum(first + copy, stop - 1)))
+        code.add(*map_children(loop.body, interleave))
+    return code.body

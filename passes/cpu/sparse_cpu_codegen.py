@@ -49,9 +49,6 @@ class SparseCpuCodegen(SchedulingPass):
             raise BadOption("num_threads", f"num-threads must be from 1 to 1024, not {self.num_threads}")
 
     def run(self, program: Program, remarks: Remarks) -> Program:
-        if program.target.is_gpu:
-            remarks.declined(None, f"the target is {program.target.chip}; its pass is sparse-gpu-codegen")
-            return program
         names, totals, lengths = Names(program), level_totals(program), _lengths_at_kernels(program)
         outcomes: list[tuple[Kernel, bool, str]] = []
 

@@ -19,14 +19,15 @@ from sparsec.ir.loop import (
     Update,
     While,
 )
-from sparsec.ir.node import Node, Tree, find, map_children
+from sparsec.ir.node import Node, Tree, find, map_children, rewrite
 from sparsec.ir.program import Target
 from sparsec.ir.scalar import ONE, Const, Unary, UnaryOp, minimum
 from sparsec.ir.steps import Steps
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder, Names
 from sparsec.passes.cpu import side_by_side
-from sparsec.passes.cpu.lanes import gathers, in_stages, may_overrun, overrunning, with_vector_accumulators
+from sparsec.passes.cpu.lanes import gathers, in_stages, may_overrun, not_unrolled, overrunning, with_vector_accumulators
+from sparsec.passes.cpu.traffic import with_memory_hints
 from sparsec.passes.cpu.work import block_size
 from sparsec.passes.loop.cleanup import without_dead_code
 from sparsec.passes.loop.nests import outer_accumulators, sole_loop
@@ -53,6 +54,7 @@ def vectorize_kernel(kernel: Kernel, vl: int | None, target: Target, names: Name
     if not vectorizer.done:
         return None, vectorizer.reasons[-1] if vectorizer.reasons else "it has no loop"
     body = without_dead_code(with_vector_accumulators(body, target.vector_bytes, names))
+    body = with_memory_hints(replace(kernel, body=body), names)
     return (replace(kernel, body=body),), "; ".join(dict.fromkeys(vectorizer.done))
 
 
@@ -71,7 +73,8 @@ class _Vectorizer:
 
     def _statement(self, node: Node) -> Tree:
         if isinstance(node, For):
-            return self._by_blocks(node) or self._as_vectors(node) or self._transposing(node) or self._inside(node)
+            ways = self._by_blocks, self._as_vectors, self._transposing, self._sharing_reductions, self._inside
+            return next(body for way in ways if (body := way(node)) is not None)
         return map_children(node, self._statement) if isinstance(node, If | While | Reduce) else node
 
     def _inside(self, loop: For) -> Body:
@@ -125,15 +128,30 @@ class _Vectorizer:
             self.done.append(f"runs {copies} rows of a block together")
             is_contiguous = not gathers(within, within.body)
             whole = is_contiguous and self._as_vectors(within)
-            whole = whole or self._inside(side_by_side.jammed(within, copies, names))
+            whole = whole or self._jammed(within, copies)
         elif not (whole := self._as_vectors(within)):
             return None
         return side_by_side.block_by_block(rows, size, block, whole, self._ragged_block, names)
 
+    def _sharing_reductions(self, loop: For) -> Body | None:
+        """Interleave short dense reductions, which then share their loop and one operand."""
+        inner = find(loop.body, For)
+        if len(inner) != 1 or inner[0].iterations is not Iterations.REDUCTION or not side_by_side.can_jam(loop):
+            return None
+        if obstacle(inner[0]) or gathers(inner[0], inner[0].body) or _is_costly(inner[0]):
+            return None
+        self.done.append(f"runs {_JAMMED_ROWS} values of {_index(loop)} together")
+        return self._jammed(loop, _JAMMED_ROWS)
+
+    def _jammed(self, loop: For, copies: int) -> Body:
+        *lets, jammed = side_by_side.jammed(loop, copies, self.names)
+        assert isinstance(jammed, For)
+        return *lets, *self._inside(jammed)
+
     def _ragged_block(self, rows: For) -> Body:
         """At most a few rows: only dense work in them is worth the code."""
         has_dense_work = any(each.iterations is Iterations.PARALLEL for each in find(rows.body, For))
-        return self._inside(rows) if has_dense_work else (rows,)
+        return self._inside(rows) if has_dense_work else rewrite((rows,), not_unrolled)
 
     def _transposing(self, outer: For) -> Body | None:
         """Where the inner loop reads across rows, go through strips of it, so that their cache lines are used up."""

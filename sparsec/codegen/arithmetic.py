@@ -120,8 +120,12 @@ class ArithmeticWriter:
         if op in (BinaryOp.MIN, BinaryOp.MAX):
             # The inner choice is one instruction on x86, and already passes on a NaN on the right.
             chosen = Select(left < right if op is BinaryOp.MIN else left > right, left, right)
-            return self.value(Select(is_nan(left), left, chosen))
+            return self.value(Select(is_nan(left), left, self.apart(self.value(chosen))))
         return self.function.compute(node.type, f"{_ON_REALS[op]} {typed(left)}, {untyped(right)}")
+
+    def apart(self, value: Value) -> Value:
+        """The same real, where the target must keep LLVM from merging its making with its use."""
+        return value
 
     def intrinsic(self, name: str, *operands: Value, flag: str | None = None) -> Register:
         """One that is overloaded on its result, which has the type of its operands."""

@@ -12,14 +12,16 @@ from sparsec.codegen.kernel import KernelWriter
 from sparsec.codegen.llvm import Function, Register, Value, llvm_type, overload, typed
 from sparsec.codegen.memory import Place
 from sparsec.codegen.toolchain import host_machine, host_vector_bytes
-from sparsec.ir.loop import Barrier, Broadcast, GridAxis, GridValue, Kernel, Stmt
-from sparsec.ir.scalar import TRUE, ZERO, Expr, Var, constant
+from sparsec.ir.loop import Barrier, Broadcast, GridAxis, GridValue, Horizontal, Kernel, Prefetch, Stmt, Store
+from sparsec.ir.node import find
+from sparsec.ir.scalar import FALSE, TRUE, ZERO, Expr, Var, constant, equal
 from sparsec.ir.steps import Launch
-from sparsec.ir.types import DType, Kind
+from sparsec.ir.types import INDEX, DType, Kind
 
 _STACK_BYTES = 4 << 20
 """Half of what a thread usually has."""
 _ZERO_BYTES = 16
+_CACHE_LINE = 64
 
 
 class HostWriter(KernelWriter):
@@ -58,16 +60,31 @@ class HostWriter(KernelWriter):
         with entry.loop(any_left):
             entry.do(f"call void @{self.symbol}.block({', '.join([*arguments, 'i64 %block', 'i64 %blocks'])})")
             entry.do(f"store i64 {entry.define('add nsw i64 %block, 1')}, {counter}")
+        if any(store.streaming for store in find(self.kernel.body, Store)) and host_machine().has("sse"):
+            entry.do("call void @llvm.x86.sse.sfence()")  # Nothing else orders such stores before the task's end.
         return entry.body()
 
     def value(self, expr: Expr) -> Value:
         if isinstance(expr, GridValue):
             return ZERO if expr.axis is GridAxis.THREAD else Register(f"%{expr.axis.value}")
+        if isinstance(expr, Horizontal) and expr.type is DType.BOOL:
+            operation = "and" if expr.monoid.identity(DType.BOOL).value else "or"
+            lanes = self.value(expr.vector)
+            return self.function.call(DType.BOOL, f"vector.reduce.{operation}.{overload(lanes.type)}", typed(lanes))
         return super().value(expr)
 
     def statement(self, statement: Stmt) -> None:
-        if not isinstance(statement, Barrier):  # One thread has no other to wait for.
-            super().statement(statement)
+        match statement:
+            case Barrier():
+                pass  # One thread has no other to wait for.
+            case Prefetch(buffer, index):
+                pointer = self.pointer(Place(buffer, self.index(index), mask=FALSE))
+                self.function.do(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 3, i32 1)")
+            case _:
+                super().statement(statement)
+
+    def apart(self, value: Value) -> Value:
+        return self.intrinsic("arithmetic.fence", value)
 
     def lanes_at_once(self, place: Place) -> int:
         return place.lanes if place.is_whole or place.buffer.element.kind is not Kind.COMPLEX else 1
@@ -97,11 +114,24 @@ class HostWriter(KernelWriter):
         )
 
     def store_at_once(self, place: Place, value: Value) -> None:
-        if place.is_whole:
+        if place.is_whole and place.streaming and place.mask == TRUE and place.bytes % _CACHE_LINE == 0:
+            self._store_past_caches(place, value)
+        elif place.is_whole:
             super().store_at_once(place, value)
         else:
             intrinsic, operands = self._masked(place, "store", "scatter")
             self.function.do(f"call void @llvm.{intrinsic}({typed(value)}, {operands})")
+
+    def _store_past_caches(self, place: Place, value: Value) -> None:
+        """That pays only for whole cache lines."""
+        pointer = self.pointer(place)
+        address = self.function.compute(INDEX, f"ptrtoint {pointer} to i64")
+        is_aligned = self.value(equal(address % _CACHE_LINE, 0))
+        self.function.declarations.add("!2 = !{i32 1}")
+        with self.function.when(is_aligned):
+            self.function.do(f"store {typed(value)}, {pointer}, align {_CACHE_LINE}, !nontemporal !2")
+        with self.function.when(self.value(~is_aligned)):
+            super().store_at_once(place, value)
 
     def _masked(self, place: Place, consecutive: str, scattered: str) -> tuple[str, str]:
         """The intrinsic for an access with a mask or an index for each lane, and its address and mask."""

@@ -197,6 +197,14 @@ class Store(Stmt):
 
 
 @dataclass(frozen=True)
+class Prefetch(Stmt):
+    """Have the host start to bring an element into its caches. `index` may be out of range."""
+
+    buffer: Buffer
+    index: Expr
+
+
+@dataclass(frozen=True)
 class Update(Stmt):
     """Combine `value`, lane by lane, into the buffer. `previous` is defined as what stood there before."""
 

@@ -22,11 +22,13 @@ from sparsec.ir.steps import PROCESSORS, Allocate
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
+from sparsec.passes.gpu.collectives import across_warp
+from sparsec.passes.gpu.teams import WARP
 from sparsec.passes.primitives.gpu_bitmaps import build_in_bitmap
 from sparsec.passes.primitives.gpu_tables import Tables, build_in_tables
 from sparsec.passes.primitives.gpu_teams import Phase, Team
 from sparsec.passes.primitives.rows import Share, Spread, allocate_result, row_cost
-from sparsec.passes.primitives.threads import BLOCK_THREADS, WARP, scratch, sum_over_lanes
+from sparsec.passes.primitives.threads import BLOCK_THREADS, scratch
 from sparsec.passes.step_builder import StepBuilder
 
 FEW_LANES, ONE_WARP, WHOLE_BLOCK = Team(8, 128), Team(WARP, 128), Team(512, 512)
@@ -71,7 +73,8 @@ def _measure_rows(out: StepBuilder, step: Workspace) -> tuple[Buffer, Buffer]:
         row = code.let("row", minimum(own, step.rows - 1))
         parts = row_cost(code, step, row, Spread(Share(team.rank, lift(team.size))))
         for buffer, part in zip(results, parts, strict=True):
-            code.add(Store(buffer, row, sum_over_lanes(code, part, team.size), team.leads & equal(own, row)))
+            total = across_warp(code, Monoid.SUM, part, 1, team.size)
+            code.add(Store(buffer, row, total, team.leads & equal(own, row)))
     return results
 
 

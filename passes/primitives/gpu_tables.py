@@ -11,9 +11,10 @@ from sparsec.ir.scalar import FALSE, TRUE, Expr, cast, equal, lift, maximum, min
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
+from sparsec.passes.gpu.teams import WARP
 from sparsec.passes.primitives.gpu_teams import Phase, Team
 from sparsec.passes.primitives.rows import hashed
-from sparsec.passes.primitives.threads import WARP, ceil_log2, scratch
+from sparsec.passes.primitives.threads import ceil_log2, scratch
 from sparsec.passes.step_builder import StepBuilder
 
 EMPTY = -1

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from sparsec.ir.loop import BLOCK, BLOCKS, THREAD, Barrier, Grid, Load, Range, Update
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.primitives import Insert, Workspace
-from sparsec.ir.scalar import ONE, ZERO, Expr, cast, constant, equal, lift, maximum, minimum
+from sparsec.ir.scalar import ONE, ZERO, Expr, cast, equal, lift, maximum, minimum
 from sparsec.ir.storage import Buffer
-from sparsec.ir.types import DType, Kind
+from sparsec.ir.types import Kind
 from sparsec.passes.builder import Builder
+from sparsec.passes.gpu.collectives import members
+from sparsec.passes.gpu.teams import WARP
 from sparsec.passes.primitives.rows import Share, Spread, run_row
-from sparsec.passes.primitives.threads import WARP, ceil_log2
+from sparsec.passes.primitives.threads import ceil_log2
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,7 @@ class Team:
 
     @property
     def barrier(self) -> Barrier:
-        if self.size > WARP:
-            return Barrier()
-        first_lane = cast(THREAD & WARP - self.size, DType.U32)
-        return Barrier(constant((1 << self.size) - 1, DType.U32) << first_lane)
+        return Barrier(members(self.size) if self.size <= WARP else None)
 
     def grid(self, blocks: Expr) -> Grid:
         # Left to itself, ptxas spills registers to fit four large blocks at once.

@@ -68,7 +68,8 @@ def _is_innermost(loop: For) -> bool:
 
 def _shared(loop: For, share: Share) -> For:
     domain = loop.domain
-    return replace(loop, domain=Range(domain.start + share.rank * domain.step, domain.stop, domain.step * share.count))
+    own = Range(domain.start + share.rank * domain.step, domain.stop, domain.step * share.count)
+    return replace(loop, domain=own, unroll=1)  # The loops are mostly short, and their insertions wait on memory.
 
 
 def run_row(code: Builder, step: Workspace, row: Expr, spread: Spread, insert: Callable[[Insert], object]) -> None:

@@ -18,10 +18,10 @@ from sparsec.ir.steps import Alias, Allocate, Define
 from sparsec.ir.storage import Buffer, Space
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
+from sparsec.passes.gpu.collectives import WHOLE_WARP
+from sparsec.passes.gpu.teams import WARP
 from sparsec.passes.primitives.threads import (
     BLOCK_THREADS,
-    WARP,
-    WHOLE_WARP,
     BlockScan,
     bit,
     each_element,

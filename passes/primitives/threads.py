@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sparsec.ir.loop import BLOCK, THREAD, Barrier, Grid, Load, Range, Scratch, Shuffle, ShuffleMode, Store
+from sparsec.ir.loop import BLOCK, THREAD, Barrier, Grid, Load, Range, Scratch, ShuffleMode, Store
 from sparsec.ir.program import Target
 from sparsec.ir.scalar import (
     Expr,
     Unary,
     UnaryOp,
-    Var,
     cast,
     ceil_div,
     constant,
@@ -25,10 +24,10 @@ from sparsec.ir.steps import PROCESSORS
 from sparsec.ir.storage import Buffer, Space
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
+from sparsec.passes.gpu.collectives import WHOLE_WARP, shuffled
+from sparsec.passes.gpu.teams import WARP
 from sparsec.passes.step_builder import StepBuilder
 
-WARP = 32
-WHOLE_WARP = constant(-1, DType.U32)
 BLOCK_THREADS = 256
 
 WORTH_A_TASK = 1 << 15
@@ -84,24 +83,10 @@ def each_element(out: StepBuilder, hint: str, count: Expr, target: Target) -> It
             yield code, element
 
 
-def shuffle(code: Builder, mode: ShuffleMode, value: Expr, lane: int) -> Var:
-    """Another lane's `value`. The whole warp must get here."""
-    other = code.names.var("other", value.type)
-    code.add(Shuffle(other, mode, value, lift(lane, DType.I32), WHOLE_WARP))
-    return other
-
-
-def sum_over_lanes(code: Builder, value: Expr, lanes: int) -> Expr:
-    """The sum over each aligned group of `lanes`, in all of them."""
-    for step in range(lanes.bit_length() - 1):
-        value = code.let("sum", value + shuffle(code, ShuffleMode.XOR, value, 1 << step))
-    return value
-
-
 def _scan_warp(code: Builder, value: Expr) -> Expr:
     """Inclusive prefix sums."""
     for step in range(WARP.bit_length() - 1):
-        below = shuffle(code, ShuffleMode.UP, value, 1 << step)
+        below = shuffled(code, ShuffleMode.UP, value, 1 << step, WHOLE_WARP)
         value = code.let("sum", value + select(1 << step <= THREAD % WARP, below, 0))
     return value
 

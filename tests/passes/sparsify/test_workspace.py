@@ -1,0 +1,150 @@
+"""Sparse products, against SciPy and NumPy. The matrices are shaped to reach each kind of workspace."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import sparsec
+# from tests.support import assert_assembles
+
+PRODUCT = "C[i, j] = A[i, k] * B[k, j]"
+HUGE = 10**9
+
+
+def spec(statement=PRODUCT, dtype="f64", a="csr", b="csr", c="csr", result=None):
+    return f"""
+    encoding Narrow {{ map = (i, j) -> (i : dense, j : compressed), posWidth = 8, crdWidth = 8 }}
+    encoding Wide {{ map = (i, j) -> (i : compressed, j : compressed), posWidth = 64, crdWidth = 64 }}
+    kernel product(A: {dtype}[M, K] {a}, B: {dtype}[K, N] {b}) -> (C: {result or dtype}[M, N] {c}) {{ {statement} }}
+    """
+
+
+def with_row_lengths(lengths, columns, seed, span=None):
+    """Small positive integers, whose sums are exact in any order, among the first `span` of `columns`."""
+    random = np.random.default_rng(seed)
+    indices = np.concatenate([np.sort(random.choice(span or columns, n, replace=False)) for n in lengths])
+    values = random.integers(1, 4, len(indices)).astype(float)
+    return scipy.sparse.csr_array((values, indices, np.cumsum([0, *lengths])), (len(lengths), columns))
+
+
+def of_every_length(columns):
+    """Factors whose product has rows of no, few, hundreds and thousands of entries."""
+    left = scipy.sparse.csr_array(np.tri(9, 8, -1) * np.arange(1, 9))
+    right = with_row_lengths([3, 20, 0, 150, 40, 900, 2500, 4000], columns, 1, span=min(columns, 400_000))
+    return left, right
+
+
+def assert_same(actual, expected):
+    expected = scipy.sparse.csr_array(expected).sorted_indices()
+    np.testing.assert_array_equal(actual.indptr, expected.indptr)
+    np.testing.assert_array_equal(actual.indices, expected.indices)
+    np.testing.assert_array_equal(actual.data, expected.data)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_rows_of_every_length_in_narrow_and_wide_results(target, deterministic):
+    product = sparsec.compile(spec(), target=target, deterministic=deterministic)
+    for columns in 6000, 2_000_000:
+        left, right = of_every_length(columns)
+        assert_same(product(A=left, B=right), left @ right)
+
+
+def test_many_insertions_into_few_entries_and_empty_operands(target):
+    product = sparsec.compile(spec(), target=target)
+    left, right = with_row_lengths([1500, 2, 0, 400], 1500, 2), with_row_lengths([4] * 1500, 7, 3)
+    assert_same(product(A=left, B=right), left @ right)
+    for rows, inner, columns in (0, 3, 4), (3, 0, 4), (3, 4, 0), (3, 4, 5):
+        empty = product(A=scipy.sparse.csr_array((rows, inner)), B=scipy.sparse.csr_array((inner, columns)))
+        assert (empty.shape, empty.nnz) == ((rows, columns), 0)
+
+
+def test_threads_share_a_large_product():
+    random = np.random.default_rng(4)
+    product = sparsec.compile(spec(), target="cpu")
+    left = with_row_lengths(random.integers(0, 30, 2000), 2000, 5)
+    for columns in 2000, 20_000_000:
+        right = with_row_lengths(random.integers(0, 30, 2000), columns, 6)
+        assert_same(product(A=left, B=right), left @ right)
+
+
+@pytest.mark.parametrize(("dtype", "numpy"), [("c128", "c16"), ("bool", "?")])
+def test_element_types(target, dtype, numpy):
+    left, right = with_row_lengths([0, 2, 9, 12], 12, 7).toarray(), with_row_lengths([60] * 12, 400, 8).toarray()
+    left, right = (left * (1 + 2j) if dtype == "c128" else left).astype(numpy), right.astype(numpy)
+    statement = "C[i, j] = any(k: A[i, k] and B[k, j])" if dtype == "bool" else PRODUCT
+    result = sparsec.compile(spec(statement, dtype), target=target)(A=left, B=right)
+    np.testing.assert_array_equal(result.toarray(), left @ right)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "c"),
+    [("csc", "csc", "csc"), ("coo", "coo", "coo"), ("ell", "bsr(2, 3)", "sell(4)")],
+)
+def test_encodings(a, b, c):
+    left, right = with_row_lengths([0, 2, 9, 0, 5], 11, 9), with_row_lengths([3, 0, 7] * 3 + [1, 2], 20, 10)
+    result = sparsec.compile(spec(a=a, b=b, c=c), target="cpu")(A=left, B=right)
+    np.testing.assert_array_equal(result.toarray(), (left @ right).toarray())
+
+
+@pytest.mark.parametrize(
+    ("statement", "expected"),
+    [
+        ("C[i, j] = sum(k: A[i, k] * B[k, j] where B[k, j] > 1)", lambda a, b: a @ (b * (b > 1))),
+        ("C[i, j] = A[i, k] * (B[k, j] + A[k, j])", lambda a, b: a @ (b + a)),
+        ("C[i, j] = sum(k, l: A[i, k] * B[k, l] * A[l, j])", lambda a, b: a @ b @ a),
+    ],
+)
+def test_bodies(target, statement, expected):
+    left, right = with_row_lengths([0, 2, 9, 0, 5] * 2, 10, 11), with_row_lengths([3, 0, 7, 1, 2] * 2, 10, 12)
+    square = spec(statement).replace("[M, K]", "[N, N]").replace("[K, N]", "[N, N]").replace("[M, N]", "[N, N]")
+    result = sparsec.compile(square, target=target)(A=left, B=right)
+    np.testing.assert_array_equal(result.toarray(), expected(left.toarray(), right.toarray()))
+
+
+@pytest.mark.parametrize("encoding", ["csf", "Fibres"])
+def test_more_leading_indices(encoding):
+    text = f"""
+    encoding Fibres {{ map = (i, j, k) -> (i : dense, j : dense, k : compressed) }}
+    kernel mode(T: f32[L, M, K] csf, B: f32[K, N] csr) -> (C: f32[L, M, N] {encoding}) {{
+      C[h, i, j] = T[h, i, k] * B[k, j]
+    }}"""
+    tensor = with_row_lengths([0, 2, 0, 0, 0, 0, 5, 1, 0, 3, 3, 0], 8, 13).toarray().reshape(4, 3, 8)
+    right = with_row_lengths([2, 0, 4, 1] * 2, 9, 14)
+    result = sparsec.compile(text, target="cpu")(T=tensor, B=right)
+    np.testing.assert_array_equal(result.toarray(), tensor @ right.toarray())
+
+
+@pytest.mark.parametrize(("encoding", "side"), [("dcsr", HUGE), ("Wide", 1000 * HUGE)])
+def test_cost_follows_the_entries(target, encoding, side):
+    small = with_row_lengths([0, 2, 9, 0, 5] * 4, 20, 15)
+
+    def spread(matrix):
+        matrix = scipy.sparse.csr_array(matrix).sorted_indices().tocoo()
+        return sparsec.Tensor(np.array(matrix.coords, np.int64) * (side // 20), matrix.data, (side, side))
+
+    result = sparsec.compile(spec(a=encoding, b=encoding, c=encoding), target=target)(A=spread(small), B=spread(small))
+    np.testing.assert_array_equal(result.coords, spread(small @ small).coords)
+    np.testing.assert_array_equal(result.data, spread(small @ small).values)
+
+
+def test_results_that_pass_their_widths_are_errors():
+    product = sparsec.compile(spec(c="Narrow"), target="cpu")
+    assert product(A=np.ones((15, 1)), B=np.ones((1, 17))).nnz == 255
+    with pytest.raises(sparsec.Error, match="256 positions, but posWidth = 8"):
+        product(A=np.ones((16, 1)), B=np.ones((1, 16)))
+    assert product(A=np.ones((1, 1)), B=np.eye(1, 400, 255)).indices.tolist() == [255]
+    with pytest.raises(sparsec.Error, match=r"coordinate 300.*crdWidth = 8"):
+        product(A=np.ones((1, 1)), B=np.eye(1, 400, 300))
+
+
+def test_deterministic_sums_keep_the_order_of_the_entries(target):
+    left = np.tile(np.float32([1e8, 1, -1e8, 1]), 16)[None]
+    product = sparsec.compile(spec(dtype="f32"), target=target, deterministic=True)
+    for columns in 2, 40:
+        result = product(A=left, B=np.ones((64, columns), np.float32))
+        np.testing.assert_array_equal(result.data, np.full(columns, np.cumsum(left)[-1]))
+
+
+@pytest.mark.parametrize("text", [spec(), spec(dtype="c128", c="dcsr")])
+def test_kernels_assemble(text):
+    assert_assembles(sparsec.compile(text, target="sim").ptx)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
+from math import gcd
 
 from sparsec.ir.chips import MAX_BLOCK_THREADS, WARP, chip_named
 from sparsec.ir.loop import Kernel
@@ -171,15 +172,13 @@ def require_memory(kernel: Kernel, target: Target, option: str) -> None:
 
 
 def micro_tile(shape: Shape, lanes: int, target: Target) -> Shape:
-    """The part of an accumulator that a CPU keeps in vector registers, leaving a quarter of them for the operands."""
-    budget = 24 if target.vector_bytes == 64 else 12
-    while shape[1] % lanes:
-        lanes //= 2
+    """The part of an accumulator that a CPU keeps in vector registers, beside a row of one operand and one element."""
+    registers, lanes = 32 if target.vector_bytes == 64 else 16, gcd(lanes, shape[1])
     fitting = [
         (rows, vectors)
         for rows in range(1, 9)
         for vectors in range(1, 5)
-        if shape[0] % rows == 0 and shape[1] % (vectors * lanes) == 0 and rows * vectors <= budget
+        if shape[0] % rows == 0 == shape[1] % (vectors * lanes) and (rows + 1) * vectors < registers
     ]
-    rows, vectors = max(fitting, key=lambda each: (each[0] * each[1], -each[0] - each[1], each[0]))
+    rows, vectors = max(fitting, key=lambda each: (each[0] * each[1], each[0]))
     return rows, vectors * lanes

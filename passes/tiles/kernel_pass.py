@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sparsec.ir.loop import Kernel
-from sparsec.ir.node import Node, Tree, find, map_children
+from sparsec.ir.node import find
 from sparsec.ir.program import Program, Target
-from sparsec.ir.steps import Step, Steps
+from sparsec.ir.steps import Steps
 from sparsec.ir.tiles import MultiplyAccumulate, TileSchedule
 from sparsec.passes.base import Remarks, SchedulingPass
 from sparsec.passes.builder import Names
+from sparsec.passes.loop.nests import map_kernels
 
 
 class Declined(Exception):
@@ -30,39 +30,28 @@ class KernelPass(SchedulingPass):
         """Raises `Declined` if there is nothing to do."""
 
     def run(self, program: Program, remarks: Remarks) -> Program:
-        names, done = Names(program), set()
-        reasons: dict[str, str] = {}
+        names = Names(program)
+        outcomes: dict[str, tuple[tuple[bool, bool], str]] = {}
 
-        def visit(kernel: Kernel) -> Tree:
+        def visit(kernel: Kernel) -> Steps:
             if not self.applies_to(kernel.label):
-                return kernel
+                return (kernel,)
             try:
-                steps, what = self.rewrite(kernel, program.target, names)
+                steps, text = self.rewrite(kernel, program.target, names)
             except Declined as reason:
-                # A statement's lesser kernels should not speak for the one that computes it.
-                if kernel.source or kernel.label not in reasons:
-                    reasons[kernel.label] = str(reason)
-                return kernel
-            done.add(kernel.label)
-            remarks.applied(kernel.label, what)
+                steps, text = (kernel,), str(reason)
+            # One kernel speaks for a statement: one that changed, then one that computes all of it, then the last.
+            weight = steps[-1] is not kernel, kernel.source is not None
+            if kernel.label not in outcomes or weight >= outcomes[kernel.label][0]:
+                outcomes[kernel.label] = weight, text
             return steps
 
-        rewritten = map_kernels(program, visit)
-        for label, why in reasons.items():
-            if label not in done:
-                remarks.declined(label, why)
-        if not done and not reasons:
+        steps = map_kernels(program.steps, visit)
+        for label, ((changed, _), text) in outcomes.items():
+            (remarks.applied if changed else remarks.declined)(label, text)
+        if not outcomes:
             remarks.declined(None, "there is no kernel to work on")
-        return rewritten
-
-
-def map_kernels(program: Program, change: Callable[[Kernel], Tree]) -> Program:
-    def visit(node: Node) -> Tree:
-        if isinstance(node, Kernel):
-            return change(node)
-        return map_children(node, visit) if isinstance(node, Step) else node
-
-    return map_children(program, visit)
+        return program if steps is program.steps else replace(program, steps=steps)
 
 
 def schedule_of(kernel: Kernel) -> TileSchedule:

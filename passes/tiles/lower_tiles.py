@@ -23,7 +23,7 @@ from sparsec.ir.loop import (
     Scratch,
     Stmt,
 )
-from sparsec.ir.node import Tree, find
+from sparsec.ir.node import find
 from sparsec.ir.program import Program, Target
 from sparsec.ir.scalar import equal, minimum
 from sparsec.ir.steps import PROCESSORS, Steps
@@ -45,8 +45,9 @@ from sparsec.ir.tiles import (
 )
 from sparsec.passes.base import Pass, Remarks, Stage
 from sparsec.passes.builder import Builder, Names
+from sparsec.passes.loop.nests import map_kernels
 from sparsec.passes.tiles.division import PRODUCER_REGISTERS, Division, Engine, divide, rings_of
-from sparsec.passes.tiles.kernel_pass import map_kernels, product_of, schedule_of
+from sparsec.passes.tiles.kernel_pass import product_of, schedule_of
 from sparsec.passes.tiles.lowering.copies import PROXY_FENCE, BulkCopier, copy_by_threads
 from sparsec.passes.tiles.lowering.fma import FmaUnit
 from sparsec.passes.tiles.lowering.host import HostUnit, pack
@@ -65,17 +66,18 @@ class LowerTiles(Pass):
     def run(self, program: Program, remarks: Remarks) -> Program:
         names = Names(program)
 
-        def lower(kernel: Kernel) -> Tree:
+        def lower(kernel: Kernel) -> Steps:
             if not isinstance(kernel.schedule, TileSchedule):
-                return kernel
+                return (kernel,)
             lowering = (_GpuLowering if program.target.is_gpu else _Lowering)(kernel, program.target, names)
             remarks.applied(kernel.label, lowering.summary())
             return lowering.steps()
 
-        lowered = map_kernels(program, lower)
-        if lowered is program:
+        steps = map_kernels(program.steps, lower)
+        if steps is program.steps:
             remarks.declined(None, "no kernel is a product of tiles")
-        return lowered
+            return program
+        return replace(program, steps=steps)
 
 
 class _Lowering:
@@ -91,7 +93,7 @@ class _Lowering:
         self.unit = self.make_unit()
 
     def make_unit(self) -> Unit:
-        return HostUnit(self.b, self.product.accumulator, self.target, schedule_of(self.kernel).tensorized)
+        return HostUnit(self.b, find(self.kernel.body, StoreTile)[0], self.target, schedule_of(self.kernel).tensorized)
 
     def summary(self) -> str:
         return "a task for each tile"

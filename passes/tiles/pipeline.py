@@ -70,7 +70,7 @@ class Pipeline(KernelPass):
         if not target.is_gpu:
             raise Declined("a CPU has no asynchronous copies; its prefetchers overlap loads and arithmetic")
         StepLoop.of(kernel)  # Declines before any option is held against the kernel.
-        kernel = replace(kernel, schedule=replace(schedule, warps=self.consumer_warps or schedule.warps))
+        kernel = replace(kernel, schedule=replace(schedule, warps=None if schedule.is_spare else self.consumer_warps))
         kernel = with_swizzle(kernel, self.swizzle is not False)
         engine = divide(kernel, target).engine
         transport, by_roles = self._transport(kernel, engine, target)

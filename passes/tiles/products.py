@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from sparsec.ir.loop import Body, Iterations, Load, Offset, Range, Segment, load_index
 from sparsec.ir.node import Node, children, map_children
@@ -24,7 +24,7 @@ from sparsec.ir.scalar import (
     product,
     select,
 )
-from sparsec.ir.storage import TensorDecl
+from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.support import presence
 from sparsec.ir.tensor import Access, Index, Reduction, Where
 from sparsec.ir.tiles import (
@@ -42,10 +42,10 @@ from sparsec.ir.tiles import (
     Window,
 )
 from sparsec.ir.types import INDEX, DType
-from sparsec.passes.builder import Builder
+from sparsec.passes.builder import Builder, Names
 from sparsec.passes.tiles.contraction import Contraction, is_structured, stored_order
 from sparsec.passes.tiles.preparation import Preparation, held_extents
-from sparsec.passes.tiles.sizes import Sizes
+from sparsec.passes.tiles.sizes import Sizes, tile_count
 
 BAND = 16
 """Tiles are numbered down bands of this many rows of tiles, so that those in flight share operands in the cache."""
@@ -53,21 +53,34 @@ BAND = 16
 Point = Mapping[Index, Expr]
 
 
+@dataclass(frozen=True)
+class LeftOperand:
+    """The left operand as a tiled kernel reads it: with the buffer and extents of its selector, if it has one."""
+
+    access: Access
+    selector: tuple[Buffer, tuple[Expr, Expr]] | None = None
+
+    @staticmethod
+    def prepared(access: Access, selected: bool, preparation: Preparation) -> LeftOperand:
+        """An n-of-m operand that no tensor core takes is multiplied as a dense one."""
+        if selected:
+            return LeftOperand(access, preparation.selector(access.tensor))
+        return LeftOperand(
+            replace(access, tensor=preparation.expanded(access.tensor)) if is_structured(access) else access
+        )
+
+
 class TiledProduct:
-    def __init__(self, contraction: Contraction, sizes: Sizes, preparation: Preparation, selected: bool) -> None:
-        self.contraction, self.sizes, self.b = contraction, sizes, Builder(preparation.names)
-        self.left = contraction.left
-        self.selector = preparation.selector(self.left.tensor) if selected else None
-        if is_structured(self.left) and not selected:
-            self.left = replace(self.left, tensor=preparation.expanded(self.left.tensor))
-        name = preparation.names.fresh("sum")
-        self.accumulator = Cooperative(name, contraction.summed_type, (sizes.rows, sizes.columns), Use.ACCUMULATOR)
+    def __init__(self, contraction: Contraction, left: LeftOperand, sizes: Sizes, names: Names) -> None:
+        self.contraction, self.sizes, self.b = contraction, sizes, Builder(names)
+        self.left, self.selector = left.access, left.selector
+        shape = sizes.rows, sizes.columns
+        self.accumulator = Cooperative(names.fresh("sum"), contraction.summed_type, shape, Use.ACCUMULATOR)
 
     def body(self) -> Body:
         c, b = self.contraction, self.b
-        rows, columns = ceil_div(c.row.extent, self.sizes.rows), ceil_div(c.column.extent, self.sizes.columns)
-        with b.loop("tile", product(index.extent for index in c.batch) * rows * columns, Iterations.PARALLEL) as tile:
-            corner = self._corner(tile, rows, columns)
+        with b.loop("tile", tile_count(c, self.sizes), Iterations.PARALLEL) as tile:
+            corner = self._corner(tile)
             b.add(Fill(self.accumulator, constant(0, c.summed_type)))
             found = self._sum_blocks(corner) if c.blocks else self._sum_dense(corner)
             result = Access(c.statement.target, c.statement.indices)
@@ -76,8 +89,9 @@ class TiledProduct:
             b.add(StoreTile(target, self.accumulator, _Epilogue(c, point, found).value(c.statement.value)))
         return b.body
 
-    def _corner(self, tile: Expr, rows: Expr, columns: Expr) -> Point:
+    def _corner(self, tile: Expr) -> Point:
         c, b = self.contraction, self.b
+        rows, columns = ceil_div(c.row.extent, self.sizes.rows), ceil_div(c.column.extent, self.sizes.columns)
         number, rows, columns = (cast(count, DType.U32) for count in (tile, rows, columns))  # Wider division is slow.
         corner = {}
         if c.batch:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from sparsec.ir.encodings import Structured
 from sparsec.ir.program import Target
-from sparsec.ir.scalar import Const, Expr
+from sparsec.ir.scalar import FALSE, Const, Expr, any_of, ceil_div, product
+from sparsec.ir.steps import PROCESSORS
 from sparsec.ir.types import DType
 from sparsec.passes.tiles.contraction import Contraction, is_structured
 from sparsec.passes.tiles.kernel_pass import Declined, spelled
@@ -16,6 +17,7 @@ from sparsec.passes.tiles.kernel_pass import Declined, spelled
 HALF_TYPES = (DType.F16, DType.BF16)
 NARROWEST = 8
 """Below this, a product is closer to a few matrix-vector products, which the general schedulers do better."""
+SMALL_SIDE = 64
 ENOUGH_TILES = 96
 """Fewer leave much of a large GPU idle."""
 
@@ -54,6 +56,23 @@ def choose(contraction: Contraction, target: Target, given: Mapping[str, int]) -
     if blocks and (blocks.rows % sizes.rows or blocks.depth % sizes.depth):
         raise Declined(f"tiles of {sizes.rows}x{sizes.depth} do not divide blocks of {blocks.rows}x{blocks.depth}")
     return sizes
+
+
+def smaller(contraction: Contraction, sizes: Sizes) -> tuple[Expr, Sizes]:
+    """Smaller tiles for a GPU, and when to take them: if the product turns out narrow, or has too few of the others."""
+    rows, columns = contraction.row.extent, contraction.column.extent
+    small = Sizes(min(sizes.rows, SMALL_SIDE), min(sizes.columns, SMALL_SIDE), sizes.depth)
+    if small == sizes or (isinstance(rows, Const) and isinstance(columns, Const) and not contraction.batch):
+        return FALSE, small
+    is_narrow = [
+        extent * 2 <= size for extent, size in zip((rows, columns), sizes[:2], strict=True) if size > SMALL_SIDE
+    ]
+    return any_of([*is_narrow, tile_count(contraction, sizes) * 2 <= PROCESSORS]), small
+
+
+def tile_count(contraction: Contraction, sizes: Sizes) -> Expr:
+    rows, columns = ceil_div(contraction.row.extent, sizes.rows), ceil_div(contraction.column.extent, sizes.columns)
+    return product(index.extent for index in contraction.batch) * rows * columns
 
 
 def _require_width(contraction: Contraction) -> None:
@@ -105,13 +124,12 @@ def _fitted(size: int, extent: Expr) -> int:
 
 def _spread(sizes: Sizes, contraction: Contraction) -> Sizes:
     """Halve the tile of a product that is known to be small, so that more multiprocessors get one."""
-    area: Expr = contraction.row.extent * contraction.column.extent
-    for index in contraction.batch:
-        area = area * index.extent
-    rows, columns, depth = sizes
-    while isinstance(area, Const) and area.value.real < ENOUGH_TILES * rows * columns and max(rows, columns) > 64:
-        rows, columns = (rows // 2, columns) if rows > columns else (rows, columns // 2)
-    return Sizes(rows, columns, depth)
+    while max(sizes[:2]) > SMALL_SIDE:
+        if not isinstance(count := tile_count(contraction, sizes), Const) or count.value.real >= ENOUGH_TILES:
+            break
+        rows, columns, depth = sizes
+        sizes = Sizes(rows // 2, columns, depth) if rows >= columns else Sizes(rows, columns // 2, depth)
+    return sizes
 
 
 def _host_default(contraction: Contraction, target: Target) -> Sizes:

@@ -8,6 +8,8 @@ from typing import ClassVar
 from sparsec.ir.loop import For, Iterations, Kernel
 from sparsec.ir.node import find
 from sparsec.ir.program import Target
+from sparsec.ir.scalar import FALSE
+from sparsec.ir.steps import Branch
 from sparsec.ir.tiles import TileSchedule
 from sparsec.passes.base import BadOption, Stage, option
 from sparsec.passes.builder import Names
@@ -16,7 +18,7 @@ from sparsec.passes.tiles.contraction import recognize
 from sparsec.passes.tiles.division import HOST_SCRATCH_BYTES, REGISTER_FILE
 from sparsec.passes.tiles.kernel_pass import Declined, KernelPass, Outcome, spelled
 from sparsec.passes.tiles.preparation import Preparation
-from sparsec.passes.tiles.products import TiledProduct
+from sparsec.passes.tiles.products import LeftOperand, TiledProduct
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,20 @@ class Tile(KernelPass):
         chosen = sizes.choose(contraction, target, dict(self.sizes))
         _require_room(kernel, chosen, contraction.summed_type.bytes, target)
         preparation = Preparation(kernel, names, target.is_gpu)
-        body = TiledProduct(contraction, chosen, preparation, sizes.has_selector(contraction, target)).body()
-        described = ",".join(f"{index}:{size}" for index, size in zip(indices, chosen, strict=True))
-        return (
-            *preparation.steps,
-            replace(kernel, body=body, schedule=TileSchedule()),
-        ), f"multiplies tiles {described}"
+        left = LeftOperand.prepared(contraction.left, sizes.has_selector(contraction, target), preparation)
+
+        def variant(name: str, tile: sizes.Sizes, schedule: TileSchedule) -> tuple[Kernel, str]:
+            body = TiledProduct(contraction, left, tile, names).body()
+            described = ",".join(f"{index}:{size}" for index, size in zip(indices, tile, strict=True))
+            return replace(kernel, name=name, body=body, schedule=schedule), described
+
+        main, described = variant(kernel.name, chosen, TileSchedule())
+        is_small, small = sizes.smaller(contraction, chosen)
+        if self.sizes or not target.is_gpu or is_small == FALSE:
+            return (*preparation.steps, main), f"multiplies tiles {described}"
+        spare, alternative = variant(names.fresh(f"{kernel.name}.small"), small, TileSchedule(is_spare=True))
+        what = f"multiplies tiles {described}, or {alternative} if the product is small"
+        return (*preparation.steps, Branch(is_small, (spare,), (main,))), what
 
 
 def _require_room(kernel: Kernel, chosen: sizes.Sizes, element_bytes: int, target: Target) -> None:

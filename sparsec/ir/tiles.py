@@ -26,10 +26,14 @@ SWIZZLE_PERIOD = 1024
 
 @dataclass(frozen=True)
 class TileSchedule(Node):
-    """`warps` compute on each tile; None leaves their number to the tile's size."""
+    """`warps` compute on each tile; None leaves their number to the tile's size.
+
+    A kernel that `is_spare` stands in for another one on small products.
+    """
 
     tensorized: bool = False
     warps: int | None = None
+    is_spare: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import gcd
 
-from sparsec.ir.loop import Broadcast, If, Load, Range, Scratch, Set, Store
+from sparsec.ir.loop import Broadcast, Extract, Load, Range, Scratch, Set, Store
 from sparsec.ir.program import Target
 from sparsec.ir.scalar import ZERO, Expr, cast, ceil_div, lift
 from sparsec.ir.storage import Space
@@ -14,6 +14,7 @@ from sparsec.ir.tiles import (
     LoadTile,
     MultiplyAccumulate,
     Operand,
+    Shape,
     Slot,
     StoreTile,
     Tile,
@@ -29,38 +30,47 @@ from sparsec.passes.tiles.lowering.unit import Unit
 
 
 def pack(b: Builder, copy: TileCopy, target: Target) -> None:
-    """A vector at a time, along the source's rows. Unless the copy is `full`, it ends with the last panel used."""
+    """Patch by patch, along the source's rows. Unless the copy is `full`, it ends with the last panel that is used."""
     window, ring, minor = copy.source, copy.target.ring, copy.target.minor
     lanes = gcd(ring.panel, target.vector_bytes // ring.buffer.element.bytes)
-    inside = [b.let("inside", window.inside(side)) for side in (0, 1)]
-    stops = [lift(extent) for extent in window.shape] if copy.full else list(inside)
-    stops[minor] = stops[minor] if copy.full else ceil_div(inside[minor], ring.panel) * ring.panel
-    domains = [Range(ZERO, stops[side], lift(lanes if side == minor else 1)) for side in (0, 1)]
+    # A copy that transposes reads a square, so that its loads are vectors too.
+    patch = step(minor, lanes, 1 if window.minor == minor else gcd(lanes, window.shape[1 - minor]))
+    stops = [lift(window.shape[side]) if copy.full else b.let("inside", window.inside(side)) for side in (0, 1)]
+    stops[minor] = ceil_div(stops[minor], ring.panel) * ring.panel
+    domains = [Range(ZERO, stops[side], lift(patch[side])) for side in (0, 1)]
     with b.loop("outer", domains[1 - window.minor]) as outer, b.loop("inner", domains[window.minor]) as inner:
         place = (outer, inner) if window.minor else (inner, outer)
-        source, index = WindowCursor(b, window, place), SlotCursor(b, copy.target, place).index((0, 0))
-        stored = with_lanes(ring.buffer.element, lanes)
-        if window.is_contiguous and window.minor == minor:
-            whole: Expr = Load(window.buffer, source.index((0, 0)), lanes=lanes)
-        else:
-            whole = packed([Load(window.buffer, source.index(step(minor, lane))) for lane in range(lanes)])
-        with b.nested() as ragged:
-            b.add(Store(ring.buffer, index, cast(packed(source.run((0, 0), minor, lanes)), stored)))
-        b.add(
-            If(
-                source.is_inside(step(minor, lanes - 1)),
-                (Store(ring.buffer, index, cast(whole, stored)),),
-                tuple(ragged),
-            )
-        )
+        source, slot = WindowCursor(b, window, place), SlotCursor(b, copy.target, place)
+        rows = [step(minor, 0, row) for row in range(patch[1 - minor])]
+        indices, stored = [slot.index(by) for by in rows], with_lanes(ring.buffer.element, lanes)
+        with b.when(source.is_inside((patch[0] - 1, patch[1] - 1))):
+            elements = _read_patch(b, source, window, patch)
+            for row, index in enumerate(indices):
+                vector = packed([elements[step(minor, lane, row)] for lane in range(lanes)])
+                b.add(Store(ring.buffer, index, cast(vector, stored)))
+        with b.otherwise(), b.loop("element", patch[0] * patch[1], unroll=1) as element:
+            at = place[0] + element // patch[1], place[1] + element % patch[1]
+            value = cast(WindowCursor(b, window, at).element(), ring.buffer.element)
+            b.add(Store(ring.buffer, SlotCursor(b, copy.target, at).index((0, 0)), value))
+
+
+def _read_patch(b: Builder, source: WindowCursor, window: Window, patch: Shape) -> dict[Shape, Expr]:
+    elements: dict[Shape, Expr] = {}
+    length = patch[window.minor] if window.is_contiguous else 1
+    for row in range(patch[1 - window.minor]):
+        for first in range(0, patch[window.minor], length):
+            run = b.let("run", Load(window.buffer, source.index(step(window.minor, first, row)), lanes=length))
+            for lane in range(length):
+                elements[step(window.minor, first + lane, row)] = Extract(run, lane) if length > 1 else run
+    return elements
 
 
 class HostUnit(Unit):
     """The accumulator lies in the task's memory. Loading an operand only names it, for the micro-kernel to read."""
 
-    def __init__(self, b: Builder, accumulator: Cooperative, target: Target, vectorized: bool) -> None:
+    def __init__(self, b: Builder, store: StoreTile, target: Target, vectorized: bool) -> None:
         super().__init__(b)
-        self.shape, self.summed = accumulator.shape, accumulator.element
+        self.result, self.shape, self.summed = store.target, store.source.shape, store.source.element
         self.sums = b.names.buffer("sums", self.summed, Space.PRIVATE)
         self.lanes = gcd(self.shape[1], target.vector_bytes // self.summed.bytes) if vectorized else 1
         self.micro = micro_tile(self.shape, self.lanes, target) if vectorized else (1, 1)
@@ -68,8 +78,9 @@ class HostUnit(Unit):
 
     def fill(self, fill: Fill, operands: list[Cooperative]) -> None:
         self.b.add(Scratch(self.sums, self.shape[0] * self.shape[1], 64))
-        with self.b.loop("place", self.shape[0] * self.shape[1]) as place:
-            self.b.add(Store(self.sums, place, fill.value))
+        used = [ceil_div(self.result.inside(side), self.micro[side]) * self.micro[side] for side in (0, 1)]
+        with self.b.loop("row", used[0]) as row, self.b.loop("column", used[1]) as column:
+            self.b.add(Store(self.sums, row * self.shape[1] + column, fill.value))
 
     def load(self, load: LoadTile) -> None:
         self.loaded[load.target] = load.source

@@ -12,6 +12,25 @@ ENCODINGS = {
     2: ["", "", "colmajor", "csr", "csr", "csc", "coo", "dcsr", "bsr(2, 2)", "ell", "sell(2)", "dia"],
     3: ["", "csf", "coo"],
 }
+# Each is declared only in the specs that use it.
+MAPS = {
+    "Narrow": "map = (i, j) -> (i : dense, j : compressed), posWidth = 16, crdWidth = 8",
+    "Wide": "map = (i, j) -> (j : compressed, i : compressed), posWidth = 64, crdWidth = 64",
+    "Loose": "map = (i, j) -> (i : dense, j : loose_compressed)",
+    "Rows": "map = (i, j) -> (i : compressed, j : dense)",
+    "ColumnList": "map = (i, j) -> (j : compressed(nonunique, nonordered), i : singleton(soa))",
+    "Blocks": "map = (i, j) -> (i floordiv 2 : compressed, j floordiv 3 : compressed, j mod 3 : dense, i mod 2 : dense)",
+    "Offsets": "map = (i, j) -> (i : dense, j - i : sliced(4)), crdWidth = 16",
+    "Chunks": "map = (i) -> (i floordiv 2 : compressed, i mod 2 : compressed)",
+    "Batched": "map = (i, j, k) -> (k : dense, i : dense, j : compressed)",
+    "Fibres": "map = (i, j, k) -> (i : compressed(nonunique), j : singleton, k : dense)",
+}
+UNUSUAL = {
+    0: [""],
+    1: ["Chunks", "coo"],
+    2: ["Narrow", "Wide", "Loose", "Rows", "ColumnList", "Blocks", "Offsets", "dcsc", "bsr(3, 1)"],
+    3: ["Batched", "Fibres", "colmajor"],
+}
 FAMILIES = [
     ["f32"],
     ["f64"],
@@ -27,7 +46,8 @@ class _Writer:
         self.arguments, self.known = [], {}
 
     def declaration(self, name, shape):
-        dtype, encoding = self.random.choice(self.types), self.random.choice(ENCODINGS[len(shape)])
+        encodings = ENCODINGS if self.random.random() < 0.75 else UNUSUAL
+        dtype, encoding = self.random.choice(self.types), self.random.choice(encodings[len(shape)])
         return f"{name}: {dtype}[{', '.join(shape)}] {encoding}"
 
     def access(self, indices):
@@ -90,7 +110,8 @@ def random_spec(random):
         indices = random.sample(list(SIZES), random.choice([0, 1, 1, 2, 2, 2, 3]))
         body.append(writer.statement(name, indices))
     result = writer.declaration("R", [SIZES[index] for index in indices])
-    return f"kernel drawn({', '.join(writer.arguments)}) -> ({result}) {{\n  " + "\n  ".join(body) + "\n}\n"
+    kernel = f"kernel drawn({', '.join(writer.arguments)}) -> ({result}) {{\n  " + "\n  ".join(body) + "\n}\n"
+    return "".join(f"encoding {name} {{ {text} }}\n" for name, text in MAPS.items() if name in kernel) + kernel
 
 
 def random_inputs(program, sizes, rng, special=0.0):

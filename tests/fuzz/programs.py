@@ -1,0 +1,29 @@
+"""Holds drawn kernels to the reference evaluator: `python -m tests.fuzz.programs FIRST_SEED COUNT [TARGET...]`.
+
+The targets take turns, a seed each.
+"""
+
+import os
+import sys
+import tempfile
+import traceback
+
+from tests.random_programs import check_case
+
+
+def main(first, count, *targets):
+    targets, failures = targets or ("cpu", "sim"), 0
+    for seed in range(int(first), int(first) + int(count)):
+        try:
+            check_case(seed, targets[seed % len(targets)])
+        except Exception as fault:
+            failures += 1
+            print("".join(traceback.format_exception(fault, limit=-2)), flush=True)
+    print(f"{int(count) - failures} passed, {failures} failed")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["SPARSEC_CACHE_DIR"] = cache
+        sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,10 @@
+"""Drawn kernels on every target. `python -m tests.fuzz.programs` runs many more."""
+
+import pytest
+
+from tests.random_programs import check_case
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_drawn_kernel_matches_the_reference(seed, target):
+    check_case(seed, target)

@@ -1,0 +1,75 @@
+"""The one way in which anything is timed: the median over batches of runs, after a warm-up."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+Timer = Callable[[int], float]
+"""Does some work that many times in a row, and gives the seconds of one."""
+
+_BATCHES = 21
+_SHORTEST_BATCH = 2e-3
+"""Long enough to hide the clock's grain and a first launch's latency."""
+_LONGEST_BATCH = 1 << 16
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The seconds of one run, in each batch."""
+
+    batches: tuple[float, ...]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.batches)
+
+    @property
+    def best(self) -> float:
+        return min(self.batches)
+
+
+def median_time(timer: Timer, budget: float = 0.5) -> Timing:
+    """Takes about `budget` seconds at most, but at least two runs."""
+    return in_turns([timer], budget)[0]
+
+
+def in_turns(timers: Sequence[Timer], budget: float = 0.5) -> list[Timing]:
+    """Time rivals batch by batch, so that a machine's changing load meets all alike. Each has the `budget`."""
+    repeats = [_warmed_up(timer, budget) for timer in timers]
+    batches: list[list[float]] = [[] for _ in timers]
+    spent = [0.0 for _ in timers]
+    for _ in range(_BATCHES):
+        for place, timer in enumerate(timers):
+            if spent[place] <= budget:
+                start = time.perf_counter()
+                batches[place].append(timer(repeats[place]))
+                spent[place] += time.perf_counter() - start
+    return [Timing(tuple(each)) for each in batches]
+
+
+def wall_timer(work: Callable[[], object]) -> Timer:
+    """For work that is finished when it returns."""
+
+    def timer(repeats: int) -> float:
+        start = time.perf_counter()
+        for _ in range(repeats):
+            work()
+        return (time.perf_counter() - start) / repeats
+
+    return timer
+
+
+def _warmed_up(timer: Timer, budget: float) -> int:
+    """The runs that fill a batch. The first run may be far slower than the rest, so it is not trusted alone."""
+    wanted, repeats = max(_SHORTEST_BATCH, budget / _BATCHES / 2), 1
+    seconds = timer(1)
+    if seconds < budget:
+        seconds = timer(1)
+    while seconds * repeats < wanted / 2 and repeats < _LONGEST_BATCH:
+        repeats = min(math.ceil(wanted / max(seconds, 1e-9)), 16 * repeats, _LONGEST_BATCH)
+        seconds = timer(repeats)
+    return repeats

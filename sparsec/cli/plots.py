@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ from sparsec.runtime.files import check_writable, replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure, SubFigure
 
 _FORMATS = (".png", ".svg", ".pdf")
 _MOST_CELLS = 256
@@ -45,14 +46,32 @@ def save_figure(figure: Figure, path: str) -> None:
 
 
 def pattern_figure(pattern: Pattern, name: str) -> Figure:
+    figure = new_figure(_pattern_title(pattern, name), 11, 4.8)
+    _draw_pattern(figure, pattern)
+    return figure
+
+
+def patterns_figure(patterns: Mapping[str, Pattern], title: str) -> Figure:
+    """One below the other."""
+    figure = new_figure(title, 11, 4.8 * len(patterns))
+    panels = figure.subfigures(len(patterns), squeeze=False)[:, 0]
+    for panel, (name, pattern) in zip(panels, patterns.items(), strict=True):
+        panel.suptitle(_pattern_title(pattern, name), parse_math=False)
+        _draw_pattern(panel, pattern)
+    return figure
+
+
+def _pattern_title(pattern: Pattern, name: str) -> str:
     if not pattern.shape or 0 in pattern.shape:
         raise Error(f"{name} has no rows to draw: its shape is {pattern.shape}")
     title = f"{Path(name).name}: {' x '.join(f'{extent:,}' for extent in pattern.shape)}, {pattern.count:,} entries"
-    figure = new_figure(title.encode(errors="replace").decode(), 11, 4.8)
-    left, right = figure.subplots(1, 2)
+    return title.encode(errors="replace").decode()
+
+
+def _draw_pattern(panel: Figure | SubFigure, pattern: Pattern) -> None:
+    left, right = panel.subplots(1, 2)
     _draw_entries(left, pattern)
     _draw_row_lengths(right, pattern)
-    return figure
 
 
 def _draw_entries(axes: Axes, pattern: Pattern) -> None:

@@ -1,0 +1,55 @@
+"""What each pass did to each statement, or why it declined."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from sparsec.cli.explaining.text import columns, wrapped
+from sparsec.driver import Compilation
+from sparsec.ir.node import find
+from sparsec.ir.printer import format_node
+from sparsec.ir.tensor import Assign
+from sparsec.passes.base import Remark
+
+
+def remark_lines(compilation: Compilation) -> Iterator[str]:
+    remarks = list(dict.fromkeys(compilation.remarks))
+    alike = _declining_alike(remarks)
+    headings = {each.label: _heading(each) for each in find(compilation.parsed, Assign)}
+    headings |= {each.label: f"{each.label}:" for each in remarks if each.label and each.label not in headings}
+    sections = {
+        heading: [each for each in remarks if each.label == label and each.pass_name not in alike]
+        for label, heading in headings.items()
+    }
+    sections["each statement:"] = [each for each in remarks if each.pass_name in alike]
+    sections["the whole program:"] = [each for each in remarks if not each.label and each.pass_name not in alike]
+    width = max((len(remark.pass_name) for remark in remarks), default=0) + len("+ ")
+    for heading, own in sections.items():
+        if own:
+            yield from (heading, *columns(_rows(own), width, "  "), "")
+
+
+def _heading(statement: Assign) -> str:
+    """The statement as the front end read it, with its sums written out."""
+    place = f", line {statement.span.line}" if statement.span else ""
+    text = format_node(statement).removesuffix(f"  # {statement.label}")
+    return "\n".join(wrapped(f"{statement.label}{place}:  ", text))
+
+
+def _declining_alike(remarks: Sequence[Remark]) -> set[str]:
+    """The passes that turn down several statements, all for one reason."""
+    by_pass: dict[str, list[Remark]] = {}
+    for remark in remarks:
+        by_pass.setdefault(remark.pass_name, []).append(remark)
+    return {
+        name
+        for name, own in by_pass.items()
+        if len(own) > 1 and all(not each.applied and each.text == own[0].text for each in own)
+    }
+
+
+def _rows(remarks: Sequence[Remark]) -> list[tuple[str, str]]:
+    texts: dict[str, dict[str, None]] = {}
+    for remark in remarks:
+        texts.setdefault(f"{'+' if remark.applied else '-'} {remark.pass_name}", {})[remark.text] = None
+    return [(name, "; ".join(own)) for name, own in texts.items()]

@@ -1,0 +1,47 @@
+"""The bytes of a program's operands and results, and with inputs, the least that it must move and compute."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from sparsec.cli.console import table
+from sparsec.cli.explaining.text import Notation
+from sparsec.cli.inputs import Inputs
+from sparsec.driver import Compilation
+from sparsec.ir.node import find
+from sparsec.ir.printer import format_declaration
+from sparsec.ir.scalar import Const, Expr, Var, evaluate
+from sparsec.ir.storage import TensorDecl
+
+
+def storage_lines(compilation: Compilation, notation: Notation, scalars: Mapping[str, int]) -> list[str]:
+    """A tensor whose sizes and counts are all among the scalars has a number beside its formula."""
+    program, rows = compilation.parsed, []
+    for tensor in dict.fromkeys((*program.arguments, *program.constants, *program.results)):
+        if tensor.rank:
+            total = _bytes_of(tensor)
+            is_known = all(var.name in scalars for var in find(total, Var))
+            amounts = [] if isinstance(total, Const) else [notation.whole(total)]
+            amounts += [f"{evaluate(total, scalars):,}"] if is_known else []
+            rows.append((format_declaration(tensor), f"{' = '.join(amounts)} bytes"))
+    return table(rows, "  ").splitlines()
+
+
+def _bytes_of(tensor: TensorDecl) -> Expr:
+    widths: dict[Expr, int] = {}
+    for buffer, length in tensor.buffers().items():
+        widths[length] = widths.get(length, 0) + buffer.element.bytes
+    first, *rest = (length * width for length, width in widths.items())
+    return sum(rest, first)
+
+
+def work_lines(compilation: Compilation, given: Inputs) -> Iterator[str]:
+    from sparsec.measure.work import least_work  # The reference evaluator is slow to import.
+
+    work = least_work(compilation.parsed, given.values, given.sizes)
+    counted = {label: flops for label, flops in work.statements.items() if flops}
+    rows = [("bytes", f"{work.bytes:,}", "each operand read once and each result written once")]
+    rows += [("flops", f"{work.flops:,}", f"{work.flops / work.bytes:.3g} a byte" if work.bytes else "")]
+    rows += [(f"  in {label}", f"{flops:,}", "") for label, flops in counted.items() if len(counted) > 1]
+    width = max(len(number) for _, number, _ in rows)
+    yield from table([(name, number.rjust(width), note) for name, number, note in rows], "  ").splitlines()

@@ -24,6 +24,19 @@ Outcome = tuple[Steps, str]
 
 
 @dataclass(frozen=True)
+class _Remark:
+    kernel: Kernel
+    changed: bool
+    text: str
+
+    @property
+    def weight(self) -> tuple[bool, bool, bool]:
+        """Who speaks for a statement: kernels that changed, that compute all of it, and that are no spare."""
+        is_spare = isinstance(self.kernel.schedule, TileSchedule) and self.kernel.schedule.is_spare
+        return self.changed, self.kernel.source is not None, not is_spare
+
+
+@dataclass(frozen=True)
 class KernelPass(SchedulingPass):
     @abstractmethod
     def rewrite(self, kernel: Kernel, target: Target, names: Names) -> Outcome:
@@ -31,7 +44,7 @@ class KernelPass(SchedulingPass):
 
     def run(self, program: Program, remarks: Remarks) -> Program:
         names = Names(program)
-        outcomes: dict[str, tuple[tuple[bool, bool], str]] = {}
+        said: dict[str, list[_Remark]] = {}
 
         def visit(kernel: Kernel) -> Steps:
             if not self.applies_to(kernel.label):
@@ -40,16 +53,18 @@ class KernelPass(SchedulingPass):
                 steps, text = self.rewrite(kernel, program.target, names)
             except Declined as reason:
                 steps, text = (kernel,), str(reason)
-            # One kernel speaks for a statement: one that changed, then one that computes all of it, then the last.
-            weight = steps[-1] is not kernel, kernel.source is not None
-            if kernel.label not in outcomes or weight >= outcomes[kernel.label][0]:
-                outcomes[kernel.label] = weight, text
+            said.setdefault(kernel.label, []).append(_Remark(kernel, steps[-1] is not kernel, text))
             return steps
 
         steps = map_kernels(program.steps, visit)
-        for label, ((changed, _), text) in outcomes.items():
-            (remarks.applied if changed else remarks.declined)(label, text)
-        if not outcomes:
+        for label, all_said in said.items():
+            weightiest = max(reversed(all_said), key=lambda each: each.weight)
+            if weightiest.changed:
+                texts = {each.text: None for each in all_said if each.weight == weightiest.weight}
+                remarks.applied(label, "; ".join(texts))
+            else:
+                remarks.declined(label, weightiest.text)
+        if not said:
             remarks.declined(None, "there is no kernel to work on")
         return program if steps is program.steps else replace(program, steps=steps)
 

@@ -49,6 +49,7 @@ from sparsec.passes.loop.nests import map_kernels
 from sparsec.passes.tiles.division import PRODUCER_REGISTERS, Division, Engine, divide, rings_of
 from sparsec.passes.tiles.kernel_pass import product_of, schedule_of
 from sparsec.passes.tiles.lowering.copies import PROXY_FENCE, BulkCopier, copy_by_threads
+from sparsec.passes.tiles.lowering.epilogue import ALL_LANES
 from sparsec.passes.tiles.lowering.fma import FmaUnit
 from sparsec.passes.tiles.lowering.host import HostUnit, pack
 from sparsec.passes.tiles.lowering.mma import MmaUnit
@@ -186,6 +187,9 @@ class _GpuLowering(_Lowering):
             case Await():
                 self.copier.wait(statement)
             case Arrive():
+                # Waiting for `wgmma` covers its reads for the whole warp, but not those that lanes make themselves.
+                if self.division.engine is not Engine.WARPGROUP or self.product.selector:
+                    self.b.add(Barrier(ALL_LANES))
                 self.copier.arrive(statement)
             case _:
                 super().statement(statement)

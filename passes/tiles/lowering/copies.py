@@ -11,9 +11,8 @@ from sparsec.ir.steps import Check, TensorMap
 from sparsec.ir.tiles import Arrive, Await, BulkCopies, Ring, Signal, Signals, TileCopy, Window
 from sparsec.ir.types import DType
 from sparsec.passes.builder import Builder
-from sparsec.passes.tiles.division import Division, Engine
+from sparsec.passes.tiles.division import Division
 from sparsec.passes.tiles.lowering.cursors import SlotCursor, WindowCursor, oriented, small, step
-from sparsec.passes.tiles.lowering.epilogue import ALL_LANES
 from sparsec.passes.tiles.preparation import COPY_BYTES
 
 LONGEST_BOX = 256
@@ -70,8 +69,7 @@ class BulkCopier:
         self.b.add(Instruction(_AWAIT, (_address(wait.signal), wait.parity)))
 
     def arrive(self, arrive: Arrive) -> None:
-        if self.division.engine is not Engine.WARPGROUP:  # There, waiting for the products has joined the lanes.
-            self.b.add(Barrier(ALL_LANES))
+        """One lane speaks for its warp."""
         with self.b.when(equal(small(THREAD) % WARP, 0)):
             self.b.add(Instruction("mbarrier.arrive.shared::cta.b64 _, [$0];", (_address(arrive.signal),)))
 

@@ -60,8 +60,6 @@ def _list_bits(code: Builder, phase: Phase, word: Expr, bits: Expr, first: Expr)
     step, left, position = phase.step, code.declare("left", bits), code.declare("position", first)
     with code.while_(unequal(left, 0)):
         code.add(Store(step.coordinates, position, cast(word * WORD.bits + lowest_bit(left), step.coordinates.element)))
-        if step.values:
-            code.add(Store(step.values, position, step.monoid.identity(step.values.element)))
         code.add(Set(left, left & (left - 1)), Set(position, position + 1))
 
 
@@ -73,6 +71,8 @@ def _combine_values(
         below = popcount(Load(bitmap, word) & bit(entry.coordinate % WORD.bits, WORD) - 1)
         code.add(phase.combine(values, start + load_index(ranks, word) + cast(below, INDEX), entry.value))
 
+    with code.loop("place", team.share(code.let("length", phase.length(row)))) as place:
+        code.add(Store(values, start + place, phase.step.monoid.identity(values.element)))
     code.add(team.barrier)
     phase.run(code, team, row, combine, combines=True)
     code.add(team.barrier)

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from sparsec.ir.chips import chip_named
 from sparsec.ir.loop import BLOCK, THREAD, Barrier, Grid, Load, Set, Store, Update, load_index
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.primitives import Workspace
@@ -38,12 +39,14 @@ LONGEST = BINS
 
 BLOCK_TABLE_BYTES = 60 * 1024
 BITMAP_EXTENT = 1 << 18
+BITS_PER_SHARED_BYTE = 3
+"""A bitmap and its ranks then take three quarters of the shared memory, and leave the rest for sharing out the row."""
 GLOBAL_SLOTS = 1 << 26
 """Fewer blocks run if their tables in global memory would have more slots than this."""
 ROUNDS_PER_LANE = 128
 """A row that would keep each lane busy for longer goes to a larger team."""
-BLOCKS_PER_PROCESSOR = 64
-"""More than fit at once, so that the hardware evens out the rows' costs."""
+THREADS_PER_PROCESSOR = 8192
+"""More than fit at once, so that the hardware evens out the rows' costs; few enough that an empty bin costs little."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class _Bin:
 
 
 def build_rows_on_gpu(out: StepBuilder, step: Workspace, target: Target) -> None:
+    capacity = min(BITMAP_EXTENT, chip_named(target.chip or "").shared_bytes * BITS_PER_SHARED_BYTE)
     costs, loops = _measure_rows(out, step)
     lists = out.allocate("bins", step.rows * BINS)
     out.add(Allocate(step.starts, step.rows + 1, zeroed=True))
@@ -61,7 +65,7 @@ def build_rows_on_gpu(out: StepBuilder, step: Workspace, target: Target) -> None
         if fills:
             allocate_result(out, step)
         sizes = out.allocate("bin_sizes", LONGEST + 1, zeroed=True)
-        _run_phase(out, Phase(step, fills, target.deterministic, costs, loops, sizes, lists))
+        _run_phase(out, Phase(step, fills, target.deterministic, costs, loops, sizes, lists), capacity)
 
 
 def _measure_rows(out: StepBuilder, step: Workspace) -> tuple[Buffer, Buffer]:
@@ -85,12 +89,14 @@ def _shared_bins(phase: Phase) -> list[_Bin]:
     return [_Bin(team, slots, slots // 2 if phase.fills else slots * 3 // 4) for team, slots in sizes.items()]
 
 
-def _run_phase(out: StepBuilder, phase: Phase) -> None:
+def _run_phase(out: StepBuilder, phase: Phase, capacity: int) -> None:
+    """`capacity` is the greatest extent for a bitmap."""
     bins, extent = _shared_bins(phase), phase.step.extent
-    fits_bitmap = extent <= BITMAP_EXTENT
+    fits_bitmap = extent <= capacity
 
     def grid(team: Team) -> Grid:
-        return team.grid(minimum(ceil_div(phase.step.rows, team.per_block), PROCESSORS * BLOCKS_PER_PROCESSOR))
+        most = PROCESSORS * (THREADS_PER_PROCESSOR // team.threads)
+        return team.grid(minimum(ceil_div(phase.step.rows, team.per_block), most))
 
     def build_in_shared_tables(number: int) -> None:
         team = bins[number].team
@@ -101,8 +107,8 @@ def _run_phase(out: StepBuilder, phase: Phase) -> None:
     for number in range(BLOCK_BIN):
         build_in_shared_tables(number)
     with out.when(fits_bitmap), out.kernel(f"{phase.name}_rows_in_bitmaps", grid(WHOLE_BLOCK)) as code:
-        known = int(extent.value.real) + WARP if isinstance(extent, Const) else BITMAP_EXTENT
-        build_in_bitmap(code, phase, WHOLE_BLOCK, BLOCK_BIN, min(known, BITMAP_EXTENT))
+        known = int(extent.value.real) + WARP if isinstance(extent, Const) else capacity
+        build_in_bitmap(code, phase, WHOLE_BLOCK, BLOCK_BIN, min(known, capacity))
     with out.when(~fits_bitmap):
         build_in_shared_tables(BLOCK_BIN)
         _build_long_rows(out, phase)

@@ -5,18 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from sparsec.ir.loop import BLOCK, BLOCKS, THREAD, Barrier, Grid, Load, Range, Update
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.primitives import Insert, Workspace
-from sparsec.ir.scalar import ONE, ZERO, Expr, cast, equal, lift, maximum, minimum
+from sparsec.ir.scalar import ZERO, Expr, cast, equal, lift, maximum, minimum
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import Kind
 from sparsec.passes.builder import Builder
 from sparsec.passes.gpu.collectives import members
 from sparsec.passes.gpu.teams import WARP
-from sparsec.passes.primitives.rows import Share, Spread, run_row
+from sparsec.passes.primitives.gpu_pieces import in_pieces
+from sparsec.passes.primitives.rows import Share, Spread, groups_and_lanes, run_row
 from sparsec.passes.primitives.threads import ceil_log2
+
+RESIDENT_THREADS = 1024
+"""With this many on a multiprocessor, each has 64 registers."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +53,8 @@ class Team:
         return Barrier(members(self.size) if self.size <= WARP else None)
 
     def grid(self, blocks: Expr) -> Grid:
-        # Left to itself, ptxas spills registers to fit four large blocks at once.
-        return Grid(blocks, self.threads, min_blocks=2 if self.size > WARP else 0)
+        # Left to itself, ptxas spills registers to fit more blocks than shared memory has room for.
+        return Grid(blocks, self.threads, min_blocks=RESIDENT_THREADS // self.threads)
 
     def share(self, count: Expr) -> Range:
         """This thread's part of the numbers below `count`."""
@@ -106,8 +111,8 @@ class Phase:
             spread = Spread(lanes=Share(team.rank, lift(team.size)), barrier=team.barrier)
         else:
             bits = self._lane_bits(code, team, row)
-            groups = Share(code.let("group", team.rank >> bits), code.let("groups", lift(team.size) >> bits))
-            spread = Spread(groups, Share(code.let("lane", team.rank & (ONE << bits) - 1), ONE << bits))
+            nest = partial(in_pieces, code.names, team.size, bits) if team.size > WARP else None
+            spread = Spread(*groups_and_lanes(code, team.rank, team.size, bits), nest=nest)
         run_row(code, self.step, row, spread, insert)
 
     def _lane_bits(self, code: Builder, team: Team, row: Expr) -> Expr:

@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 from sparsec.ir.loop import Body, For, If, Iterations, Range, Set, Stmt, While
 from sparsec.ir.node import Node, Tree, find, map_children, rewrite, substitute, walk
 from sparsec.ir.primitives import Insert, Workspace
-from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, cast, ceil_div, constant, equal, maximum
+from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, cast, ceil_div, constant, equal, lift, maximum
 from sparsec.ir.steps import Allocate, Read
 from sparsec.ir.types import DType
 from sparsec.passes.builder import Builder
+from sparsec.passes.loop.nests import sole_loop
 from sparsec.passes.step_builder import StepBuilder
 
 GOLDEN_RATIO = 0x9E3779B97F4A7C15
@@ -35,11 +36,13 @@ class Spread:
     """How threads divide a row: groups take the outermost loop, and the lanes of a group the innermost.
 
     With a `barrier`, they insert at distinct coordinates between one barrier and the next, in the body's own order.
+    `nest` shares a loop whose body is some `Let`s and an innermost loop in a way of its own, among all the threads.
     """
 
     groups: Share = Share()
     lanes: Share = Share()
     barrier: Stmt | None = None
+    nest: Callable[[For, Body, For], Body] | None = None
 
     @property
     def threads(self) -> Share:
@@ -54,19 +57,27 @@ class Spread:
                 is_first = equal(self.threads.rank, 0)
                 return (node if is_first == TRUE else If(is_first, (node,)), *wait)
             case For(iterations=Iterations.PARALLEL) if _is_innermost(node):
-                return (_shared(node, self.threads), *wait)
+                return (shared_loop(node, self.threads), *wait)
             case For(iterations=Iterations.PARALLEL | Iterations.REDUCTION) if not self.barrier:
                 if not any(find(loop, Insert) for loop in find(node.body, For)):
-                    return _shared(node, self.threads)
-                return map_children(_shared(node, self.groups), replace(self, groups=Share()).apply)
+                    return shared_loop(node, self.threads)
+                lets, inner = sole_loop(node.body) or ((), None)
+                if self.nest and inner and inner.iterations is not Iterations.SEQUENTIAL and _is_innermost(inner):
+                    return self.nest(node, lets, inner)
+                return map_children(shared_loop(node, self.groups), Spread(lanes=self.lanes).apply)
         return map_children(node, self.apply)
+
+
+def groups_and_lanes(code: Builder, rank: Expr, threads: int, lane_bits: Expr) -> tuple[Share, Share]:
+    groups = Share(code.let("group", rank >> lane_bits), code.let("groups", lift(threads) >> lane_bits))
+    return groups, Share(code.let("lane", rank & (ONE << lane_bits) - 1), ONE << lane_bits)
 
 
 def _is_innermost(loop: For) -> bool:
     return not any(isinstance(node, For | While) and find(node, Insert) for node in walk(loop.body))
 
 
-def _shared(loop: For, share: Share) -> For:
+def shared_loop(loop: For, share: Share) -> For:
     domain = loop.domain
     own = Range(domain.start + share.rank * domain.step, domain.stop, domain.step * share.count)
     return replace(loop, domain=own, unroll=1)  # The loops are mostly short, and their insertions wait on memory.

@@ -35,6 +35,7 @@ from sparsec.ir.types import INDEX, DType, Kind, with_lanes
 _SHARED = "@shared_memory"
 _SHARED_ALIGNMENT = 1024
 _LOCAL_BYTES = 512 << 10
+_LARGE_BLOCK = 512
 _REGISTERS = {GridAxis.THREAD: "tid", GridAxis.BLOCK: "ctaid", GridAxis.BLOCKS: "nctaid"}
 
 _ONLY_SM_90A = r"\b(wgmma|setmaxnreg)\b"
@@ -86,7 +87,9 @@ class NvptxWriter(NvptxMemoryWriter):
 
     def definition(self) -> str:
         attributes = f'convergent nounwind "nvvm.maxntid"="{self.grid.threads}"'
-        if resident := min(self.grid.min_blocks, self.chip.resident_threads // self.grid.threads):
+        # Given no bound, ptxas spills registers to fit one more large block on a multiprocessor.
+        wanted = self.grid.min_blocks or int(self.grid.threads >= _LARGE_BLOCK)
+        if resident := min(wanted, self.chip.resident_threads // self.grid.threads):
             attributes += f' "nvvm.minctasm"="{resident}"'
         return f"define ptx_kernel void @{self.symbol}({', '.join(self.signature)}) {attributes} {self.function.body()}"
 

@@ -5,7 +5,9 @@ import pytest
 import scipy.sparse
 
 import sparsec
-# from tests.support import assert_assembles
+from sparsec.diagnostics import Source
+from sparsec.driver import Options, compile_source
+from tests.support import assert_assembles
 
 PRODUCT = "C[i, j] = A[i, k] * B[k, j]"
 HUGE = 10**9
@@ -51,7 +53,7 @@ def test_rows_of_every_length_in_narrow_and_wide_results(target, deterministic):
 
 def test_many_insertions_into_few_entries_and_empty_operands(target):
     product = sparsec.compile(spec(), target=target)
-    left, right = with_row_lengths([1500, 2, 0, 400], 1500, 2), with_row_lengths([4] * 1500, 7, 3)
+    left, right = with_row_lengths([1500, 2, 0, 400], 1500, 2), with_row_lengths([7, 0, 0, 4, 7, 6] * 250, 7, 3)
     assert_same(product(A=left, B=right), left @ right)
     for rows, inner, columns in (0, 3, 4), (3, 0, 4), (3, 4, 0), (3, 4, 5):
         empty = product(A=scipy.sparse.csr_array((rows, inner)), B=scipy.sparse.csr_array((inner, columns)))
@@ -145,6 +147,8 @@ def test_deterministic_sums_keep_the_order_of_the_entries(target):
         np.testing.assert_array_equal(result.data, np.full(columns, np.cumsum(left)[-1]))
 
 
-@pytest.mark.parametrize("text", [spec(), spec(dtype="c128", c="dcsr")])
-def test_kernels_assemble(text):
-    assert_assembles(sparsec.compile(text, target="sim").ptx)
+@pytest.mark.parametrize(
+    ("text", "chip"), [(spec(), "sm_75"), (spec(dtype="c128", c="dcsr"), "sm_90")], ids=["least-memory", "widest"]
+)
+def test_kernels_assemble(text, chip):
+    assert_assembles(compile_source(Source("test.spec", text), Options("cuda", chip)).ptx)

@@ -6,7 +6,7 @@ import operator
 import numpy as np
 
 from sparsec.ir.scalar import ON_INTEGERS, Binary, Cast, Const, Select, Unary, Var, evaluate
-from sparsec.ir.support import presence
+from sparsec.ir.support import EVERYWHERE, presence, support
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Repeat, Where
 from sparsec.ir.types import Kind
 
@@ -56,7 +56,8 @@ def _value(expr, tensors, names):
             value = tensors[tensor.name][tuple(of(each)[0] for each in subscripts)]
             return value, not tensor.is_sparse or value != 0
         case Select(condition, if_true, if_false):
-            return of(if_true if of(condition)[0] else if_false)
+            value, present = of(if_true if of(condition)[0] else if_false)
+            return value, present or support(expr) == EVERYWHERE  # With a dense side, it is dense itself.
         case Where(condition, body):
             return of(body) if of(condition)[0] else (number(0), False)
         case Reduction(monoid, indices, body, condition):

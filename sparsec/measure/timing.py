@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from sparsec.runtime.device import Device
+
 Timer = Callable[[int], float]
 """Does some work that many times in a row, and gives the seconds of one."""
 
@@ -37,28 +39,32 @@ def median_time(timer: Timer, budget: float = 0.5) -> Timing:
     return in_turns([timer], budget)[0]
 
 
-def in_turns(timers: Sequence[Timer], budget: float = 0.5) -> list[Timing]:
-    """Time rivals batch by batch, so that a machine's changing load meets all alike. Each has the `budget`."""
+def in_turns(timers: Sequence[Timer], budget: float = 0.5, fewest: int = 1) -> list[Timing]:
+    """Time rivals batch by batch, so that a machine's changing load meets all alike.
+
+    Each has the `budget`, but runs at least the `fewest` batches.
+    """
     repeats = [_warmed_up(timer, budget) for timer in timers]
     batches: list[list[float]] = [[] for _ in timers]
     spent = [0.0 for _ in timers]
-    for _ in range(_BATCHES):
+    for turn in range(_BATCHES):
         for place, timer in enumerate(timers):
-            if spent[place] <= budget:
+            if turn < fewest or spent[place] <= budget:
                 start = time.perf_counter()
                 batches[place].append(timer(repeats[place]))
                 spent[place] += time.perf_counter() - start
     return [Timing(tuple(each)) for each in batches]
 
 
-def wall_timer(work: Callable[[], object]) -> Timer:
-    """For work that is finished when it returns."""
+def timer_on(device: Device, work: Callable[[], object]) -> Timer:
+    """For any library's work on that device: by events on a GPU's default stream, and else by the clock."""
 
     def timer(repeats: int) -> float:
-        start = time.perf_counter()
-        for _ in range(repeats):
-            work()
-        return (time.perf_counter() - start) / repeats
+        device.enter()
+        try:
+            return device.time(work, repeats)
+        finally:
+            device.leave()
 
     return timer
 
@@ -69,7 +75,7 @@ def _warmed_up(timer: Timer, budget: float) -> int:
     seconds = timer(1)
     if seconds < budget:
         seconds = timer(1)
-    while seconds * repeats < wanted / 2 and repeats < _LONGEST_BATCH:
+    while seconds < budget and seconds * repeats < wanted / 2 and repeats < _LONGEST_BATCH:
         repeats = min(math.ceil(wanted / max(seconds, 1e-9)), 16 * repeats, _LONGEST_BATCH)
         seconds = timer(repeats)
     return repeats

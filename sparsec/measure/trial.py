@@ -10,16 +10,18 @@ import numpy as np
 
 from sparsec.api import Kernel
 from sparsec.api.host_arrays import HostArrays
+from sparsec.api.library import Library
 from sparsec.api.resident import ResidentCall
 from sparsec.api.results import Results
 from sparsec.api.staging import Staging
 from sparsec.ir.storage import Buffer
-from sparsec.runtime.device import Memory
+from sparsec.runtime.device import Device, Memory
 from sparsec.runtime.unpacking import unpack
 from sparsec.tensor import Array, Tensor
 
 _POISON = 0xFF
 """In every byte, it makes a NaN of each real type, and -1 of each integer."""
+_UPLOADED_POISON = 1 << 12
 
 
 class Trial(ResidentCall):
@@ -36,23 +38,48 @@ class Trial(ResidentCall):
         with binding.on_device():
             kernel.device.synchronize()
         self.preparation = time.perf_counter() - start
-        super().__init__(binding, kernel.device, {name: inputs[name] for name in inputs if name not in bound})
+        self._free = {name: inputs[name] for name in inputs if name not in bound}
+        super().__init__(binding, kernel.device, self._free)
 
     def results(self) -> dict[str, Tensor | Array]:
         """Of one more run, into poisoned memory: what it fails to write cannot pass for right."""
-        layout, results = self._layout, Results(HostArrays(self._device), Staging(self._device))
-
-        def poisoned(buffer: Buffer, length: int) -> Memory:
-            memory = results.provide(buffer, length)
-            self._device.upload(memory, np.full(memory.nbytes, _POISON, np.uint8))
-            return memory
-
-        with self._binding.on_device() as executor:
-            scalars = executor.run(layout.names, self._memories, layout.scalars, poisoned)
-            results.download()
+        results, scalars = self._run_poisoned(HostArrays(self._device))
         return {
             output.port.name: unpack(output.port.decl, results.packed(output, scalars))
             if output.port.is_sparse
             else np.asarray(results.dense(output, None))
-            for output in layout.outputs
+            for output in self._layout.outputs
         }
+
+    def returned(self) -> list[Any]:
+        """The same, but as a call returns them: if the inputs are a library's arrays on the device, so are these."""
+        library = self._binding.accept(self._free)[2][-1]
+        results, scalars = self._run_poisoned(library)
+        return [
+            library.sparse_result(output.port, results.packed(output, scalars))
+            if output.port.is_sparse
+            else results.dense(output, None)
+            for output in self._layout.outputs
+        ]
+
+    def _run_poisoned(self, library: Library) -> tuple[Results, Mapping[str, int]]:
+        layout, results = self._layout, Results(library, Staging(self._device))
+
+        def poisoned(buffer: Buffer, length: int) -> Memory:
+            memory = results.provide(buffer, length)
+            _poison(self._device, memory)
+            return memory
+
+        with self._binding.on_device([library]) as executor:
+            scalars = executor.run(layout.names, self._memories, layout.scalars, poisoned)
+            results.download()
+        return results, scalars
+
+
+def _poison(device: Device, memory: Memory) -> None:
+    """Only the start is uploaded. The rest is copied from it, on the device."""
+    done = min(memory.nbytes, _UPLOADED_POISON)
+    device.upload(memory, np.full(done, _POISON, np.uint8))
+    while step := min(done, memory.nbytes - done):
+        device.copy(Memory(memory.address + done, step, memory), memory, step)
+        done += step

@@ -7,7 +7,8 @@ import numpy as np
 import sparsec
 from sparsec import reference
 from sparsec.api import Kernel
-from sparsec.driver import Options, compile_source, read_source
+from sparsec.diagnostics import Source
+from sparsec.driver import Options, compile_source
 from sparsec.ir.node import rewrite
 from sparsec.ir.steps import Launch
 from sparsec.ir.types import DType
@@ -32,11 +33,12 @@ def test_sparse_results_come_as_entries():
 
 
 def test_a_result_that_is_never_written_fails():
-    compiled = compile_source(read_source(SAMPLES / "spmv.spec"), Options("cpu"))
+    spec = Source("twice", "kernel twice(x: f64[N]) -> (y: f64[N]) { y[i] = 2 * x[i] }")
+    compiled = compile_source(spec, Options("cpu"))
     idle = rewrite(compiled.manifest.steps, lambda step: () if isinstance(step, Launch) else step)
-    kernel = Kernel(replace(compiled.manifest, steps=idle), compiled.binary, "cpu")
-    results = Trial(kernel, {"A": A, "x": 0 * X}).results()
-    verdict = judge(results, {"y": reference.expect(np.zeros(20), DType.F64)})
+    trial = Trial(Kernel(replace(compiled.manifest, steps=idle), compiled.binary, "cpu"), {"x": np.zeros(3001)})
+    assert np.isnan(trial.returned()[0]).all()
+    verdict = judge(trial.results(), {"y": reference.expect(np.zeros(3001), DType.F64)})
     assert not verdict.ok and verdict.message.startswith("y: [0] is nan")
 
 

@@ -1,0 +1,99 @@
+"""The targets that a suite's rows are held to. Each makes a column of its table."""
+
+import statistics
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """How many times faster `ours` is than `peer`: at least `mean` as a geometric mean, and `each` in every row.
+
+    With `only`, it applies to the rows of those matrices.
+    """
+
+    ours: str
+    peer: str
+    mean: float | None = None
+    each: float | None = None
+    only: tuple[str, ...] | None = None
+
+    @property
+    def heading(self):
+        return self.ours, f"/ {self.peer}"
+
+    @property
+    def target(self):
+        bounds = {"mean": self.mean, "each": self.each}
+        return ", ".join(f"{what} {bound:.3g}x" for what, bound in bounds.items() if bound)
+
+    def sides(self):
+        return {self.ours, self.peer}
+
+    def applies_to(self, row):
+        return self.only is None or row["matrix"] in self.only
+
+    def value(self, row, statistic):
+        sides = row["sides"]
+        return sides[self.peer][statistic] / sides[self.ours][statistic] if self.sides() <= sides.keys() else None
+
+    def format(self, value):
+        return f"{value:.2f}x"
+
+    def mean_of(self, values):
+        return statistics.geometric_mean(values)
+
+    def is_met(self, values):
+        return self.mean_of(values) >= (self.mean or 0) and min(values) >= (self.each or 0)
+
+
+@dataclass(frozen=True)
+class Limit:
+    """One of a row's `figures`, which may be `most` at most."""
+
+    figure: str
+    unit: str
+    most: float | None = None
+
+    @property
+    def heading(self):
+        return self.figure, ""
+
+    @property
+    def target(self):
+        return "" if self.most is None else f"at most {self.format(self.most)}"
+
+    def sides(self):
+        return set()
+
+    def applies_to(self, row):
+        return self.figure in row["figures"] or bool(row["failed"])
+
+    def value(self, row, statistic):
+        return row["figures"].get(self.figure)
+
+    def format(self, value):
+        return f"{value:,.0f}{self.unit}" if value >= 100 else f"{value:.3g}{self.unit}"
+
+    def mean_of(self, values):
+        return None
+
+    def is_met(self, values):
+        return max(values) <= self.most
+
+
+def outcome(goal, rows, statistic="median", judged=True):
+    """The goal's mean and verdict. One that lacks a row, because a side failed or is absent, is never "met"."""
+    values = [goal.value(row, statistic) for row in rows if goal.applies_to(row)]
+    found = [value for value in values if value is not None]
+    if not goal.target or not judged:
+        verdict = ""
+    elif not found:
+        verdict = "not measured"
+    else:
+        verdict = "MISSED" if not goal.is_met(found) else "met" if found == values else "incomplete"
+    return {
+        "goal": " ".join(goal.heading).strip(),
+        "target": goal.target,
+        "mean": goal.mean_of(found) if found else None,
+        "verdict": verdict,
+    }

@@ -1,0 +1,14 @@
+"""Every suite, in the order in which they run. Two may share a name if they share no target."""
+
+from sparsec.diagnostics import Error
+from tests.benchmarks import cpu_products, spgemm
+
+SUITES = (*cpu_products.SUITES, *spgemm.SUITES)
+
+
+def suites_for(target, names=()):
+    known = {suite.name: suite for suite in SUITES if target in suite.targets}
+    for name in names:
+        if name not in known:
+            raise Error(f"there is no suite {name} for {target}; there are {', '.join(known)}")
+    return [known[name] for name in dict.fromkeys(names or known)]

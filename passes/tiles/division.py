@@ -7,9 +7,10 @@ from enum import Enum
 from math import gcd
 
 from sparsec.ir.chips import MAX_BLOCK_THREADS, WARP, chip_named
-from sparsec.ir.loop import Kernel
+from sparsec.ir.loop import Kernel, Scratch
 from sparsec.ir.node import find
 from sparsec.ir.program import Target
+from sparsec.ir.storage import Space
 from sparsec.ir.tiles import Cooperative, LoadTile, Ring, Roles, Shape, Signals, Slot, Tile, Use
 from sparsec.passes.base import BadOption
 from sparsec.passes.tiles.kernel_pass import product_of, schedule_of
@@ -169,6 +170,17 @@ def require_memory(kernel: Kernel, target: Target, option: str) -> None:
         memory = "shared memory" if target.is_gpu else "scratch memory"
         message = f"{kernel.label} needs {needed} bytes of {memory}{parts}, but {target.chip or 'a task'} has {limit}"
         raise BadOption(option, message, "choose smaller tiles" + " or fewer stages" * (stages > 1))
+
+
+def require_scratch(kernel: Kernel, target: Target, space: Space, option: str) -> None:
+    """For a kernel whose copies are in `Scratch` buffers."""
+    needed = 0
+    for each in find(kernel.body, Scratch):
+        if each.buffer.space is space or not target.is_gpu:
+            needed += -needed % each.alignment + each.length * each.buffer.element.bytes
+    if needed > memory_limit(target):
+        message = f"{kernel.label} needs {needed} bytes of {space.value} memory, but has {memory_limit(target)}"
+        raise BadOption(option, message, "choose smaller tiles" + " or fewer stages" * (option == "g2s_stages"))
 
 
 def micro_tile(shape: Shape, lanes: int, target: Target) -> Shape:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from math import prod
 
 from sparsec.ir.loop import For, If, Load, Offset, Range, Stmt, Store, Update, While
 from sparsec.ir.node import Node, children, find
 from sparsec.ir.scalar import ONE, TRUE, ZERO, Binary, BinaryOp, Const, Expr, Var
 from sparsec.ir.storage import Space
+from sparsec.ir.tiles import Box
 from sparsec.ir.types import INDEX
 from sparsec.passes.tiles.strips import capacity
 
@@ -61,18 +61,16 @@ class Footprint:
     is_reused: bool
 
     @property
-    def length(self) -> int:
-        return prod(side.capacity for side in self.sides)
+    def box(self) -> Box:
+        index, sides = self.access.index, self.sides
+        extents = index.extents if isinstance(index, Offset) else ()
+        origin, wanted = tuple(side.origin for side in sides), tuple(side.extent for side in sides)
+        return Box(self.access.buffer, extents, origin, tuple(side.capacity for side in sides), wanted)
 
     @property
     def place(self) -> Expr:
         """The access's element, in a copy of the box."""
         return Offset(tuple(side.place for side in self.sides), tuple(Const(side.capacity) for side in self.sides))
-
-    def index_at(self, places: list[Expr]) -> Expr:
-        coordinates = tuple(side.origin + place for side, place in zip(self.sides, places, strict=True))
-        index = self.access.index
-        return Offset(coordinates, index.extents) if isinstance(index, Offset) else coordinates[0]
 
 
 def strip_of(loop: For) -> Strip | None:

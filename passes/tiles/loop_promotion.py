@@ -8,12 +8,9 @@ for k.tile in row step 32:                 for k.tile in row step 32:
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from sparsec.ir.loop import (
-    THREAD,
     Barrier,
     Body,
     CompareAndSwap,
@@ -22,7 +19,6 @@ from sparsec.ir.loop import (
     Iterations,
     Kernel,
     Load,
-    Range,
     Scratch,
     Set,
     Stmt,
@@ -31,12 +27,13 @@ from sparsec.ir.loop import (
 )
 from sparsec.ir.node import Node, Tree, find, map_children, rewrite, walk
 from sparsec.ir.program import Target
-from sparsec.ir.scalar import TRUE, ZERO, Const, Expr, Var, all_of
+from sparsec.ir.scalar import Expr, Var
 from sparsec.ir.storage import Buffer, Space
+from sparsec.ir.tiles import BoxCopy
 from sparsec.ir.variables import defined_in, written_buffers
-from sparsec.passes.base import BadOption
 from sparsec.passes.builder import Builder, Names
-from sparsec.passes.tiles.division import memory_limit
+from sparsec.passes.tiles.boxes import copy_box, each_element
+from sparsec.passes.tiles.division import require_scratch
 from sparsec.passes.tiles.footprints import Access, Footprint, Strip, footprints, strip_of
 from sparsec.passes.tiles.kernel_pass import Declined, Outcome, spelled
 from sparsec.passes.tiles.strips import capacity, strip_mine
@@ -70,10 +67,7 @@ def promote(kernel: Kernel, request: Request, target: Target, names: Names) -> O
     if not promoter.promoted:
         wanted = " or ".join(request.operands) or "a reused operand"
         raise Declined(f"no access to {wanted} stays within a box that is known before its strips run")
-    needed = sum(each.length * each.buffer.element.bytes for each in find(body, Scratch))
-    if needed > memory_limit(target):
-        message = f"{kernel.label} needs {needed} bytes of {request.space.value} memory, but has {memory_limit(target)}"
-        raise BadOption("operands", message, "choose smaller tiles")
+    require_scratch(replace(kernel, body=body), target, request.space, "operands")
     what = f"copies strips of {' and '.join(promoter.promoted)} to {request.space.value} memory"
     return (replace(kernel, body=body, schedule=None, grid=group.grid) if group else replace(kernel, body=body),), what
 
@@ -133,7 +127,7 @@ class _Promoter:
         before, after, replacements = Builder(self.names), Builder(self.names), {}
         for access, footprint in chosen.items():
             copy = self.names.buffer(f"{access.buffer.name}.tile", access.buffer.element, self.request.space)
-            before.add(Scratch(copy, footprint.length, self.request.alignment))
+            before.add(Scratch(copy, footprint.box.length, self.request.alignment))
             self._copy(before, after, footprint, copy)
             replacements[access] = copy, footprint.place
             self.promoted[spelled(access.buffer.name)] = None
@@ -157,30 +151,18 @@ class _Promoter:
 
     def _copy(self, before: Builder, after: Builder, footprint: Footprint, copy: Buffer) -> None:
         """A result that is summed into starts at the identity and is added back, so it needs no copy in."""
-        access = footprint.access
+        access, box, threads = footprint.access, footprint.box, self.group.grid.threads if self.group else None
         if isinstance(access, Load):
-            with self._elements(before, footprint) as (place, index, inside):
-                mask = TRUE if self.request.full else inside
-                before.add(Store(copy, place, Load(access.buffer, index, inside), mask))
+            if self.group:  # It stays whole, so that `pipeline` can start it early.
+                before.add(BoxCopy(copy, box, self.request.full))
+            else:
+                copy_box(before, BoxCopy(copy, box, self.request.full), threads)
             return
         if isinstance(access, Update):
-            with self._elements(before, footprint) as (place, _, _):
-                before.add(Store(copy, place, access.monoid.identity(copy.element)))
-        with self._elements(after, footprint) as (place, index, inside), after.when(inside):
-            after.add(replace(access, index=index, value=Load(copy, place)))
-
-    @contextmanager
-    def _elements(self, b: Builder, footprint: Footprint) -> Iterator[tuple[Expr, Expr, Expr]]:
-        """A loop over the box: each element's place in the copy and in the buffer, and whether it is wanted."""
-        length = Const(footprint.length)
-        domain = Range(THREAD, length, Const(self.group.grid.threads)) if self.group else Range(ZERO, length)
-        with b.loop("element", domain) as element:
-            places, rest = [], element
-            for side in reversed(footprint.sides):
-                places.insert(0, b.let("place", rest % side.capacity))
-                rest //= side.capacity
-            inside = all_of(place < side.extent for side, place in zip(footprint.sides, places, strict=True))
-            yield element, footprint.index_at(places), inside
+            with each_element(before, box, threads) as element:
+                before.add(Store(copy, element.place, access.monoid.identity(copy.element)))
+        with each_element(after, box, threads) as element, after.when(element.is_wanted):
+            after.add(replace(access, index=element.index, value=Load(copy, element.place)))
 
 
 def _redirected(statement: Stmt, copies: dict[Access, tuple[Buffer, Expr]]) -> Stmt:

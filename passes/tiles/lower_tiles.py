@@ -23,7 +23,7 @@ from sparsec.ir.loop import (
     Scratch,
     Stmt,
 )
-from sparsec.ir.node import find
+from sparsec.ir.node import Node, Tree, find, rewrite
 from sparsec.ir.program import Program, Target
 from sparsec.ir.scalar import equal, minimum
 from sparsec.ir.steps import PROCESSORS, Steps
@@ -31,6 +31,7 @@ from sparsec.ir.tiles import (
     Arrive,
     Await,
     AwaitCopies,
+    BoxCopy,
     BulkCopies,
     CommitCopies,
     Cooperative,
@@ -46,9 +47,10 @@ from sparsec.ir.tiles import (
 from sparsec.passes.base import Pass, Remarks, Stage
 from sparsec.passes.builder import Builder, Names
 from sparsec.passes.loop.nests import map_kernels
+from sparsec.passes.tiles.boxes import copy_box
 from sparsec.passes.tiles.division import PRODUCER_REGISTERS, Division, Engine, divide, rings_of
 from sparsec.passes.tiles.kernel_pass import product_of, schedule_of
-from sparsec.passes.tiles.lowering.copies import PROXY_FENCE, BulkCopier, copy_by_threads
+from sparsec.passes.tiles.lowering.copies import PROXY_FENCE, BulkCopier, copy_by_threads, group_instruction
 from sparsec.passes.tiles.lowering.epilogue import ALL_LANES
 from sparsec.passes.tiles.lowering.fma import FmaUnit
 from sparsec.passes.tiles.lowering.host import HostUnit, pack
@@ -69,16 +71,29 @@ class LowerTiles(Pass):
 
         def lower(kernel: Kernel) -> Steps:
             if not isinstance(kernel.schedule, TileSchedule):
-                return (kernel,)
+                if not kernel.grid or not find(kernel.body, BoxCopy):
+                    return (kernel,)
+                remarks.applied(kernel.label, f"{kernel.grid.threads} threads share each copy")
+                return (replace(kernel, body=_with_boxes_copied(kernel.body, kernel.grid.threads, names)),)
             lowering = (_GpuLowering if program.target.is_gpu else _Lowering)(kernel, program.target, names)
             remarks.applied(kernel.label, lowering.summary())
             return lowering.steps()
 
         steps = map_kernels(program.steps, lower)
         if steps is program.steps:
-            remarks.declined(None, "no kernel is a product of tiles")
+            remarks.declined(None, "no kernel has tiles")
             return program
         return replace(program, steps=steps)
+
+
+def _with_boxes_copied(body: Body, threads: int, names: Names) -> Body:
+    def lower(node: Node) -> Tree:
+        if isinstance(node, BoxCopy):
+            copy_box(b := Builder(names), node, threads)
+            return b.body
+        return group_instruction(node) if isinstance(node, CommitCopies | AwaitCopies) else node
+
+    return rewrite(body, lower)
 
 
 class _Lowering:
@@ -176,10 +191,8 @@ class _GpuLowering(_Lowering):
                 self._roles(statement)
             case TileCopy():
                 copy_by_threads(self.b, statement, self.division.threads)
-            case CommitCopies():
-                self.b.add(Instruction("cp.async.commit_group;"))
-            case AwaitCopies(pending):
-                self.b.add(Instruction(f"cp.async.wait_group {pending};"))
+            case CommitCopies() | AwaitCopies():
+                self.b.add(group_instruction(statement))
             case Barrier() if self.division.engine is Engine.WARPGROUP and not find(self.kernel.body, BulkCopies):
                 self.b.add(PROXY_FENCE, statement)
             case BulkCopies():

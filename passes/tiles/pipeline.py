@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from sparsec.ir.loop import Kernel
-from sparsec.ir.node import find, substitute
+from sparsec.ir.node import find, map_children, substitute
 from sparsec.ir.program import Target
-from sparsec.ir.tiles import LoadTile, TileCopy
+from sparsec.ir.scalar import ZERO
+from sparsec.ir.storage import Space
+from sparsec.ir.tiles import BoxCopy, LoadTile, TileCopy, TileSchedule
 from sparsec.passes.base import BadOption, Stage, option
 from sparsec.passes.builder import Names
+from sparsec.passes.tiles.box_pipeline import BoxPipeliner
+from sparsec.passes.tiles.boxes import NARROWEST_ASYNC_BYTES
+from sparsec.passes.tiles.copy_loops import CopyLoop, TiledLoops, tensor_of
 from sparsec.passes.tiles.division import (
     WARPGROUP,
     Engine,
@@ -19,11 +25,12 @@ from sparsec.passes.tiles.division import (
     registers_needed,
     require_memory,
     require_registers,
+    require_scratch,
     rings_of,
 )
-from sparsec.passes.tiles.kernel_pass import Declined, KernelPass, Outcome, schedule_of
+from sparsec.passes.tiles.kernel_pass import Declined, KernelPass, Outcome
 from sparsec.passes.tiles.slices import with_swizzle
-from sparsec.passes.tiles.stages import StepLoop, Transport, overlapped, specialized
+from sparsec.passes.tiles.stages import Transport, overlapped, specialized
 
 MOST_STAGES = 8
 MOST_REGISTER_STAGES = 4
@@ -33,7 +40,7 @@ BULK_RANK = 5
 
 @dataclass(frozen=True)
 class Pipeline(KernelPass):
-    """Overlap a loop's copies with its products.
+    """Overlap the copies of promoted operands with their use.
 
     for step:                          start the copies of steps 0 and 1
       a = copy A[step]; barrier   ->   for step:
@@ -42,20 +49,25 @@ class Pipeline(KernelPass):
                                          sum += a[step mod 3] * b
 
     With `warp-specialize`, one warp only copies and the others only multiply, and a block goes on from tile to tile.
-    Whatever is not given is chosen by chip, type and shape.
+    Whatever is not given is chosen by chip, type and shape. Loops that are no product of tiles take `g2s-stages` and
+    `async-copy`.
     """
 
     name: ClassVar[str] = "pipeline"
     stage: ClassVar[Stage] = Stage.SCHEDULE
     after: ClassVar[tuple[str, ...]] = ("tile", "promote", "tensorize")
 
-    g2s_stages: int | None = option(None, f"the tiles of each operand in shared memory, from 1 to {MOST_STAGES}")
-    s2r_stages: int | None = option(None, f"the slices of each operand in registers, from 1 to {MOST_REGISTER_STAGES}")
+    g2s_stages: int | None = option(
+        None, f"the tiles of each operand in shared memory, from 1 to {MOST_STAGES}", tries=(3, 4, 2, 5, 6)
+    )
+    s2r_stages: int | None = option(
+        None, f"the slices of each operand in registers, from 1 to {MOST_REGISTER_STAGES}", tries=(2, 1)
+    )
     async_copy: bool | None = option(None, "copy by cp.async or TMA, not through registers")
     swizzle: bool | None = option(None, "permute tiles so that reading them meets no bank conflicts")
     warp_specialize: bool | None = option(None, "give the copies to warps of their own; needs sm_90")
     producer_warps: int | None = option(None, "the warps that copy, with warp-specialize")
-    consumer_warps: int | None = option(None, "the warps that multiply")
+    consumer_warps: int | None = option(None, "the warps that multiply", tries=(4, 8, 16))
 
     def __post_init__(self) -> None:
         limits = {"g2s_stages": MOST_STAGES, "s2r_stages": MOST_REGISTER_STAGES}
@@ -66,11 +78,16 @@ class Pipeline(KernelPass):
             raise BadOption("warp_specialize", "warp-specialize needs async-copy")
 
     def rewrite(self, kernel: Kernel, target: Target, names: Names) -> Outcome:
-        schedule = schedule_of(kernel)
         if not target.is_gpu:
             raise Declined("a CPU has no asynchronous copies; its prefetchers overlap loads and arithmetic")
-        StepLoop.of(kernel)  # Declines before any option is held against the kernel.
-        kernel = replace(kernel, schedule=replace(schedule, warps=None if schedule.is_spare else self.consumer_warps))
+        if not find(kernel.body, TileCopy) and not find(kernel.body, BoxCopy):
+            raise Declined("nothing is promoted to workgroup memory, so there is no copy to overlap")
+        if _is_pipelined(kernel):
+            raise Declined("it is pipelined already")
+        if not isinstance(schedule := kernel.schedule, TileSchedule):
+            return self._pipeline_boxes(kernel, target, names)
+        warps = None if schedule.is_spare else self.consumer_warps
+        kernel = replace(kernel, schedule=replace(schedule, warps=warps, pipelined=True))
         kernel = with_swizzle(kernel, self.swizzle is not False)
         engine = divide(kernel, target).engine
         transport, by_roles = self._transport(kernel, engine, target)
@@ -78,33 +95,53 @@ class Pipeline(KernelPass):
         kernel = _with_rings(kernel, 1, alignment)
         stages = self.g2s_stages or _default_stages(kernel, engine, target)
         kernel = _with_rings(kernel, stages, alignment)
-        loop = StepLoop.of(kernel)
-        buffers = self._register_stages(kernel, loop, engine, target, by_roles)
+        loops = TiledLoops.of(kernel)
+        buffers = self._register_stages(kernel, loops.steps, engine, target, by_roles)
         if by_roles:
-            kernel = specialized(kernel, loop, buffers, self.producer_warps or WARPGROUP, names)
+            kernel = replace(kernel, body=(specialized(loops, buffers, self.producer_warps or WARPGROUP, names),))
         else:
-            kernel = overlapped(kernel, loop, buffers, transport, names)
+            kernel = replace(kernel, body=(loops.with_steps(overlapped(loops.steps, buffers, transport, names)),))
         require_memory(kernel, target, "g2s_stages")
         if self.consumer_warps or self.producer_warps or self.s2r_stages:
             require_registers(kernel, target, "s2r_stages" if self.s2r_stages else "consumer_warps")
         return (kernel,), self._describe(kernel, target, stages, buffers, transport)
 
+    def _pipeline_boxes(self, kernel: Kernel, target: Target, names: Names) -> Outcome:
+        copies = find(kernel.body, BoxCopy)
+        for name in ("swizzle", "warp_specialize", "producer_warps", "consumer_warps", "s2r_stages"):
+            if getattr(self, name) and (name, getattr(self, name)) != ("s2r_stages", 1):
+                message = f"{name.replace('_', '-')} is for products of tiles, which {kernel.label} is not"
+                raise BadOption(name, message, "keep this pass to the products with `on`")
+        is_direct = self._is_asynchronous(kernel, _obstacle_to_asynchrony(copies, target))
+        transport = Transport.ASYNCHRONOUS if is_direct else Transport.REGISTERS
+        pipeliner = BoxPipeliner(self.g2s_stages or 2, transport, names)
+        kernel = replace(kernel, body=map_children(kernel.body, pipeliner.visit))
+        if not pipeliner.ahead:
+            raise Declined("; ".join(pipeliner.left))
+        require_scratch(kernel, target, Space.WORKGROUP, "g2s_stages")
+        what = f"g2s-stages={pipeliner.stages} by {transport.value} for {' and '.join(pipeliner.ahead)}"
+        return (kernel,), "; ".join((what, *pipeliner.left))
+
+    def _is_asynchronous(self, kernel: Kernel, obstacle: str | None) -> bool:
+        if obstacle and self.async_copy:
+            raise BadOption("async_copy", f"{kernel.label} cannot copy asynchronously: {obstacle}")
+        return not obstacle and self.async_copy is not False
+
     def _transport(self, kernel: Kernel, engine: Engine, target: Target) -> tuple[Transport, bool]:
         """How tiles travel, and whether warps of their own send them."""
         copies = find(kernel.body, TileCopy)
         obstacle = _obstacle_to_asynchrony(copies, target)
-        if obstacle and self.async_copy:
-            raise BadOption("async_copy", f"{kernel.label} cannot copy asynchronously: {obstacle}")
+        is_asynchronous = self._is_asynchronous(kernel, obstacle)
         bulk_obstacle = obstacle or _obstacle_to_bulk(copies, target)
         if bulk_obstacle and self.warp_specialize:
             raise BadOption("warp_specialize", f"the warps of {kernel.label} cannot be specialised: {bulk_obstacle}")
-        if obstacle or self.async_copy is False:
+        if not is_asynchronous:
             return Transport.REGISTERS, False
         if self.warp_specialize or (engine is Engine.WARPGROUP and not bulk_obstacle):
             return Transport.BULK, self.warp_specialize is not False
         return Transport.ASYNCHRONOUS, False
 
-    def _register_stages(self, kernel: Kernel, loop: StepLoop, engine: Engine, target: Target, by_roles: bool) -> int:
+    def _register_stages(self, kernel: Kernel, loop: CopyLoop, engine: Engine, target: Target, by_roles: bool) -> int:
         if engine is Engine.WARPGROUP or not loop.slices:
             return 1
         if self.s2r_stages:
@@ -125,11 +162,21 @@ class Pipeline(KernelPass):
         return ", ".join(parts)
 
 
-def _obstacle_to_asynchrony(copies: list[TileCopy], target: Target) -> str | None:
+def _is_pipelined(kernel: Kernel) -> bool:
+    if isinstance(kernel.schedule, TileSchedule):
+        return kernel.schedule.pipelined
+    return any(copy.first != ZERO for copy in find(kernel.body, BoxCopy))
+
+
+def _obstacle_to_asynchrony(copies: Sequence[TileCopy | BoxCopy], target: Target) -> str | None:
     if target.capability < 80:
         return f"that needs sm_80 or later, not {target.chip}"
-    scattered = [copy.source.tensor for copy in copies if not copy.source.is_contiguous]
-    return f"a tile of {scattered[0]} is not contiguous along either side" if scattered else None
+    for copy in copies:
+        if isinstance(copy, TileCopy) and not copy.source.is_contiguous:
+            return f"a tile of {copy.source.tensor} is not contiguous along either side"
+        if isinstance(copy, BoxCopy) and copy.target.element.bytes < NARROWEST_ASYNC_BYTES:
+            return f"the elements of {tensor_of(copy)} are narrower than {NARROWEST_ASYNC_BYTES} bytes"
+    return None
 
 
 def _obstacle_to_bulk(copies: list[TileCopy], target: Target) -> str | None:

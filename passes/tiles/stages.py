@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from sparsec.ir.loop import Barrier, Body, For, Kernel, Let, Set, Stmt
+from sparsec.ir.loop import Barrier, Body, Set, Stmt
 from sparsec.ir.node import TreeT, find, substitute
-from sparsec.ir.scalar import TRUE, ZERO, Expr, Var, cast, constant, equal, select
+from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, cast, ceil_div, constant, equal, maximum, select
 from sparsec.ir.storage import Space
 from sparsec.ir.tiles import (
     Arrive,
@@ -17,18 +17,14 @@ from sparsec.ir.tiles import (
     AwaitCopies,
     BulkCopies,
     CommitCopies,
-    LoadTile,
-    MultiplyAccumulate,
     Roles,
     Signal,
     Signals,
-    Slot,
     TileCopy,
 )
 from sparsec.ir.types import DType
-from sparsec.ir.variables import free_variables
 from sparsec.passes.builder import Builder, Names
-from sparsec.passes.tiles.kernel_pass import Declined
+from sparsec.passes.tiles.copy_loops import CopyLoop, Slice, TiledLoops, needed
 
 _FIRST_STAGE = constant(0, DType.U32)
 
@@ -39,79 +35,7 @@ class Transport(Enum):
     BULK = "TMA"
 
 
-@dataclass(frozen=True)
-class Slice:
-    loads: tuple[LoadTile, ...]
-    product: MultiplyAccumulate
-
-
-@dataclass(frozen=True)
-class StepLoop:
-    """A loop that fills rings and then reads them, taken apart. It stands between `before` and `after` in `tiles`.
-
-    `addresses` define what the others need. They only read operands, so they can be worked out for any step early.
-    """
-
-    tiles: For
-    before: Body
-    loop: For
-    after: Body
-    addresses: Body
-    copies: tuple[TileCopy, ...]
-    consumers: Body
-
-    @staticmethod
-    def of(kernel: Kernel) -> StepLoop:
-        if not find(kernel.body, TileCopy):
-            raise Declined("nothing is promoted to workgroup memory, so there is no copy to overlap")
-        if any(find(kernel.body, kind) for kind in (BulkCopies, CommitCopies)) or len(find(kernel.body, For)) > 2:
-            raise Declined("it is pipelined already")
-        (tiles,) = kernel.body
-        assert isinstance(tiles, For)
-        ((place, loop),) = [(place, each) for place, each in enumerate(tiles.body) if isinstance(each, For)]
-        addresses = tuple(each for each in loop.body if isinstance(each, Let))
-        copies = tuple(each for each in loop.body if isinstance(each, TileCopy))
-        consumers = tuple(each for each in loop.body if not isinstance(each, Let | TileCopy | Barrier))
-        if not all(isinstance(each, LoadTile | MultiplyAccumulate) for each in consumers):
-            raise Declined("it is pipelined already")
-        return StepLoop(tiles, tiles.body[:place], loop, tiles.body[place + 1 :], addresses, copies, consumers)
-
-    @property
-    def stages(self) -> int:
-        return self.copies[0].target.ring.stages
-
-    @property
-    def slices(self) -> list[Slice]:
-        """The products of cooperative tensors, each with its loads."""
-        slices, loads = [], []
-        for each in self.consumers:
-            if isinstance(each, LoadTile):
-                loads.append(each)
-            elif isinstance(each, MultiplyAccumulate) and loads:
-                slices.append(Slice(tuple(loads), each))
-                loads = []
-        return slices
-
-    def at(self, b: Builder, statements: TreeT, step: Expr, stage: Expr) -> TreeT:
-        """The statements as they are in another step, whose addresses this works out, on that stage of the rings."""
-        renamed: dict[Var | Slot, Expr | Slot] = {self.loop.var: step}
-        for address in needed(self.addresses, statements):
-            renamed[address.var] = b.let(address.var.name, substitute(address.value, renamed))
-        renamed |= {copy.target: replace(copy.target, stage=stage) for copy in self.copies}
-        return substitute(statements, renamed)
-
-
-def needed(statements: Body, by: TreeT) -> list[Let]:
-    """The definitions among `statements` that `by` depends on."""
-    wanted, kept = set(free_variables(by)), []
-    for each in reversed(statements):
-        if isinstance(each, Let) and each.var in wanted:
-            wanted |= set(free_variables(each.value))
-            kept.append(each)
-    return kept[::-1]
-
-
-def _rotated(loop: StepLoop, buffers: int, names: Names) -> list[Slice]:
+def _rotated(loop: CopyLoop, buffers: int, names: Names) -> list[Slice]:
     """The slices, taking turns at `buffers` sets of cooperative tensors."""
     slices = loop.slices
     held = [load.target for load in slices[0].loads]
@@ -122,7 +46,7 @@ def _rotated(loop: StepLoop, buffers: int, names: Names) -> list[Slice]:
     ]
 
 
-def _loading_ahead(loop: StepLoop, buffers: int, names: Names) -> Body:
+def _loading_ahead(loop: CopyLoop, buffers: int, names: Names) -> Body:
     """One step's consumers, with each slice loaded `buffers - 1` products before its own."""
     if buffers == 1:
         return loop.consumers
@@ -153,11 +77,13 @@ class _Overlap:
     so that the same number is always pending.
     """
 
-    def __init__(self, loop: StepLoop, transport: Transport, names: Names) -> None:
+    def __init__(self, loop: CopyLoop, transport: Transport, names: Names) -> None:
         self.loop, self.transport, self.b = loop, transport, Builder(names)
-        self.stages, self.start = loop.stages, loop.loop.domain.start
+        self.stages, domain = loop.stages, loop.loop.domain
+        self.start, self.step = self.b.let("start", domain.start), domain.step
         self.landed = _signals("landed", self.stages, names)
-        self.turns = self.b.let("turns", loop.loop.domain.stop - self.start)
+        length = domain.stop - self.start
+        self.turns = self.b.let("turns", length if self.step == ONE else ceil_div(maximum(length, 0), self.step))
 
     def single(self, buffers: int) -> None:
         with self._turns() as turn:
@@ -212,16 +138,19 @@ class _Overlap:
             self._send_if_any(_Turn(number, cast(number, DType.U32)))
 
     def _emit(self, statements: Body, turn: _Turn) -> None:
-        self.b.add(*self.loop.at(self.b, statements, self.start + turn.number, turn.stage))
+        self.b.add(*self._at(statements, turn))
+
+    def _at(self, statements: TreeT, turn: _Turn) -> TreeT:
+        return self.loop.at(self.b, statements, self.start + turn.number * self.step, turn.stage)
 
     def _send_if_any(self, turn: _Turn) -> None:
         self._send(turn, turn.number < self.turns)
 
     def _send(self, turn: _Turn, guard: Expr = TRUE) -> None:
         with self.b.when(guard):
-            copies = self.loop.at(self.b, self.loop.copies, self.start + turn.number, turn.stage)
+            copies = self._at(self.loop.copies, turn)
             if self.transport is Transport.BULK:
-                self.b.add(BulkCopies(copies, Signal(self.landed, turn.stage)))
+                self.b.add(BulkCopies(tuple(find(copies, TileCopy)), Signal(self.landed, turn.stage)))
             else:
                 self.b.add(*(replace(copy, asynchronous=self.transport is Transport.ASYNCHRONOUS) for copy in copies))
         if self.transport is Transport.ASYNCHRONOUS:
@@ -236,7 +165,7 @@ class _Overlap:
             self.b.add(Barrier())
 
 
-def overlapped(kernel: Kernel, loop: StepLoop, buffers: int, transport: Transport, names: Names) -> Kernel:
+def overlapped(loop: CopyLoop, buffers: int, transport: Transport, names: Names) -> Body:
     overlap = _Overlap(loop, transport, names)
     if loop.stages == 1:
         overlap.single(buffers)
@@ -244,29 +173,30 @@ def overlapped(kernel: Kernel, loop: StepLoop, buffers: int, transport: Transpor
         overlap.two_levels(buffers)
     else:
         overlap.ring(buffers)
-    return replace(kernel, body=(replace(loop.tiles, body=(*loop.before, *overlap.b.body, *loop.after)),))
+    return overlap.b.body
 
 
-def specialized(kernel: Kernel, loop: StepLoop, buffers: int, producer_warps: int, names: Names) -> Kernel:
+def specialized(loops: TiledLoops, buffers: int, producer_warps: int, names: Names) -> Roles:
     """Both roles walk the same tiles and steps, so the producer starts on a tile while the last one is stored."""
+    loop = loops.steps
     full, empty = _signals("full", loop.stages, names), _signals("empty", loop.stages, names, per_warp=True)
     producer, consumer = _Role(loop, names), _Role(loop, names)
     with producer.steps() as (b, step):
         copies = loop.at(b, loop.copies, step, producer.stage)
         b.add(Await(Signal(empty, producer.stage), producer.parity ^ 1))
-        b.add(BulkCopies(copies, Signal(full, producer.stage)))
+        b.add(BulkCopies(tuple(find(copies, TileCopy)), Signal(full, producer.stage)))
     with consumer.steps() as (b, step):
         b.add(Await(Signal(full, consumer.stage), consumer.parity))
         b.add(*loop.at(b, _loading_ahead(loop, buffers, names), step, consumer.stage))
         b.add(Arrive(Signal(empty, consumer.stage)))
-    sends = names.refreshed(producer.over_tiles(tuple(needed(loop.before, producer.b.body)), ()))
-    return replace(kernel, body=(Roles(producer_warps, sends, consumer.over_tiles(loop.before, loop.after)),))
+    sending = replace(loops, before=tuple(needed(loops.before, producer.b.body)), after=())
+    return Roles(producer_warps, names.refreshed(producer.over(sending)), consumer.over(loops))
 
 
 class _Role:
     """A role's place in the ring, which it keeps from tile to tile."""
 
-    def __init__(self, loop: StepLoop, names: Names) -> None:
+    def __init__(self, loop: CopyLoop, names: Names) -> None:
         self.loop, self.b, self._start = loop, Builder(names), Builder(names)
         self.stage = self._start.declare("stage", _FIRST_STAGE)
         self.parity = self._start.declare("parity", constant(0, DType.U32))
@@ -279,5 +209,5 @@ class _Role:
             self.b.add(Set(self.parity, select(wraps, self.parity ^ 1, self.parity)))
             self.b.add(Set(self.stage, select(wraps, 0, self.stage + 1)))
 
-    def over_tiles(self, before: Body, after: Body) -> Body:
-        return (*self._start.body, replace(self.loop.tiles, body=(*before, *self.b.body, *after)))
+    def over(self, loops: TiledLoops) -> Body:
+        return (*self._start.body, loops.with_steps(self.b.body))

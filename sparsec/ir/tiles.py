@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
+from math import prod
 
 from sparsec.ir.loop import Body, Stmt
 from sparsec.ir.node import Node
@@ -32,6 +33,7 @@ class TileSchedule(Node):
     """
 
     tensorized: bool = False
+    pipelined: bool = False
     warps: int | None = None
     is_spare: bool = False
 
@@ -153,6 +155,35 @@ class TileCopy(Stmt):
     target: Slot
     source: Window
     full: bool = True
+    asynchronous: bool = False
+
+
+@dataclass(frozen=True)
+class Box(Node):
+    """Room for `shape` elements of a row-major array, from `origin` on, of which `wanted` matter along each side.
+
+    An array without `extents` is flat.
+    """
+
+    buffer: Buffer
+    extents: tuple[Expr, ...]
+    origin: tuple[Expr, ...]
+    shape: tuple[int, ...]
+    wanted: tuple[Expr, ...]
+
+    @property
+    def length(self) -> int:
+        return prod(self.shape)
+
+
+@dataclass(frozen=True)
+class BoxCopy(Stmt):
+    """A block's threads fill `target`, from `first` on. If `full`, what is not wanted becomes zero."""
+
+    target: Buffer
+    source: Box
+    full: bool
+    first: Expr = ZERO
     asynchronous: bool = False
 
 

@@ -8,7 +8,18 @@ from sparsec.ir.chips import WARP
 from sparsec.ir.loop import THREAD, Address, Barrier, Instruction, Load, Scratch, Store
 from sparsec.ir.scalar import TRUE, Expr, cast, equal, maximum, product, select
 from sparsec.ir.steps import Check, TensorMap
-from sparsec.ir.tiles import Arrive, Await, BulkCopies, Ring, Signal, Signals, TileCopy, Window
+from sparsec.ir.tiles import (
+    Arrive,
+    Await,
+    AwaitCopies,
+    BulkCopies,
+    CommitCopies,
+    Ring,
+    Signal,
+    Signals,
+    TileCopy,
+    Window,
+)
 from sparsec.ir.types import DType
 from sparsec.passes.builder import Builder
 from sparsec.passes.tiles.division import Division
@@ -44,6 +55,12 @@ def copy_by_threads(b: Builder, copy: TileCopy, threads: int) -> None:
                 else:
                     value = Load(source.buffer, source.index(by), source.is_inside(by), piece, aligned=True)
                     b.add(Store(target.buffer, to, value, aligned=True))
+
+
+def group_instruction(statement: CommitCopies | AwaitCopies) -> Instruction:
+    if isinstance(statement, AwaitCopies):
+        return Instruction(f"cp.async.wait_group {statement.pending};")
+    return Instruction("cp.async.commit_group;")
 
 
 class BulkCopier:

@@ -74,7 +74,10 @@ class WindowCursor(Cursor):
         return self._start + (self._strides[0] * by[0] + self._strides[1] * by[1])
 
     def is_inside(self, by: Shape) -> Expr:
-        return (self._room[0] > by[0]) & (self._room[1] > by[1])
+        return self.is_inside_along(0, by[0]) & self.is_inside_along(1, by[1])
+
+    def is_inside_along(self, side: int, by: int) -> Expr:
+        return self._room[side] > by
 
     def run(self, by: Shape, side: int, count: int) -> list[Expr]:
         return self._one_by_one(by, side, count)
@@ -123,6 +126,10 @@ def offset_in(ring: Ring, place: Place) -> Expr:
 
 def packed(elements: Sequence[Expr]) -> Expr:
     return Pack(tuple(elements)) if len(elements) > 1 else elements[0]
+
+
+def register_list(first: int, count: int) -> str:
+    return "{" + ", ".join(f"${number}" for number in range(first, first + count)) + "}"
 
 
 @dataclass(frozen=True)

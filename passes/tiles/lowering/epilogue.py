@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
 from dataclasses import dataclass, replace
 from math import gcd
 
-from sparsec.ir.loop import Bitcast, Extract, If, Load, Offset, Scratch, Shuffle, ShuffleMode, Store
+from sparsec.ir.loop import Address, Bitcast, Extract, Instruction, Load, Offset, Scratch, Shuffle, ShuffleMode, Store
 from sparsec.ir.node import Node, find, substitute
-from sparsec.ir.scalar import Expr, Var, all_of, cast, constant, equal, select, unequal
+from sparsec.ir.scalar import FALSE, TRUE, Expr, Var, all_of, cast, constant, equal, select, unequal
 from sparsec.ir.storage import Space
-from sparsec.ir.tiles import Coordinate, Element, StoreTile, Window
-from sparsec.ir.types import INDEX, DType, Kind, Vector
+from sparsec.ir.tiles import Coordinate, Element, Shape, StoreTile, Window
+from sparsec.ir.types import INDEX, DType, Kind, Vector, with_lanes
 from sparsec.passes.builder import Builder
-from sparsec.passes.tiles.lowering.cursors import Place, Spread, WindowCursor, counted, packed, small
+from sparsec.passes.tiles.lowering.cursors import Place, Spread, WindowCursor, counted, packed, register_list, small
 from sparsec.passes.tiles.preparation import COPY_BYTES
 
 ALL_LANES = constant(-1, DType.U32)
 COLUMN = Coordinate(1)
+_EXCHANGED = 8
 
 
 @dataclass(frozen=True)
@@ -41,16 +42,18 @@ def store_element(b: Builder, store: StoreTile, place: Place, element: Expr) -> 
 
 
 def store_share(b: Builder, store: StoreTile, share: Share) -> None:
-    """Whole tiles go from registers in wide stores without masks. The others take a short loop with masks."""
-    whole = _WholeTile(b, store, share)
-    with b.nested() as wide:
-        whole.store()
-    with b.nested() as ragged:
-        _store_ragged(b, store, share)
-    b.add(If(whole.is_possible(), tuple(wide), tuple(ragged)))
+    """Straight from registers, in wide stores. If the array's rows are not aligned for those, in a short loop."""
+    wide = _WideStores(b, store, share)
+    with b.when(is_aligned := wide.is_aligned()):
+        wide.store()
+    if is_aligned == FALSE:
+        _store_one_by_one(b, store, share)
+    elif is_aligned != TRUE:
+        with b.otherwise():
+            _store_one_by_one(b, store, share)
 
 
-def _store_ragged(b: Builder, store: StoreTile, share: Share) -> None:
+def _store_one_by_one(b: Builder, store: StoreTile, share: Share) -> None:
     held, width = b.names.buffer("held", store.source.element, Space.PRIVATE), len(share.columns)
     sums = [each for row in share.sums for each in row]
     lanes = gcd(len(sums), COPY_BYTES // held.element.bytes)
@@ -65,72 +68,124 @@ def _store_ragged(b: Builder, store: StoreTile, share: Share) -> None:
                 store_element(b, store, (down, across), Load(held, row * width + column))
 
 
-class _WholeTile:
+class _WideStores:
+    """The array's rows hold whole stores, so each store is inside the array or outside.
+
+    Lanes that hold 16-bit results in pairs exchange them first, so that each has eight that are neighbours in memory.
+    """
+
     def __init__(self, b: Builder, store: StoreTile, share: Share) -> None:
         self.b, self.tile, self.share, self.target = b, store, share, store.target
         along_columns = self.target.is_contiguous and self.target.minor == 1
         self.run = share.columns.run if along_columns else 1
-        halves = self.target.element.bits == 16 and self.run == 2 and len(share.columns) % 8 == 0
-        self.exchanges = halves and share.quad_lane is not None
-        self.wide_loads = [load for load in dict.fromkeys(find(store.value, Load)) if self._runs_along_columns(load)]
+        is_exchanged = self.target.element.bits == 16 and self.target.is_contiguous
+        is_exchanged &= not along_columns or len(share.columns) % _EXCHANGED == 0
+        self.lane = share.quad_lane if is_exchanged else None
+        self.loads = list(dict.fromkeys(find(store.value, Load)))
+        place = share.rows.first, share.columns.first
+        self.first = {side: b.let("at", at) for side, at in coordinates(self.target, place).items()}
+        self.own = WindowCursor(b, self.target, place)
 
-    def _runs_along_columns(self, load: Load) -> bool:
+    def _row_length(self, load: Load) -> Expr | None:
+        """If one wide load can fetch a run's elements, the length of the rows that it reads."""
         if self.run == 1 or not isinstance(load.index, Offset) or load.buffer.element.kind is Kind.COMPLEX:
-            return False
+            return None
         *outer, last = load.index.coordinates or (None,)
-        return last == COLUMN and COLUMN not in find(load.index.coordinates[: len(outer)], Coordinate)
+        is_wide = last == COLUMN and COLUMN not in find(load.index.coordinates[: len(outer)], Coordinate)
+        return load.index.extents[-1] if is_wide else None
 
-    def is_possible(self) -> Expr:
-        conditions = [equal(self.target.inside(side), self.target.shape[side]) for side in (0, 1)]
-        conditions.append(equal(self.target.extents[-1] % (8 if self.exchanges else self.run), 0))
-        lengths = {load.index.extents[-1]: None for load in self.wide_loads if isinstance(load.index, Offset)}
-        return all_of([*conditions, *(equal(length % self.run, 0) for length in lengths)])
+    def is_aligned(self) -> Expr:
+        lengths = {length: self.run for load in self.loads if (length := self._row_length(load))}
+        lengths[self.target.extents[-1]] = self.run if self.lane is None else _EXCHANGED
+        return all_of(equal(length % unit, 0) for length, unit in lengths.items())
 
     def store(self) -> None:
-        rows, columns = self.share.rows, self.share.columns
-        first = {
-            side: self.b.let("at", at) for side, at in coordinates(self.target, (rows.first, columns.first)).items()
-        }
-        across = columns.first
-        group = 8 if self.exchanges else self.run
-        if self.exchanges and self.share.quad_lane is not None:
-            quad = self.share.quad_lane % 4
-            across = across - quad * 2 + Spread(small(0), columns.digits[1:]).at(quad)
-        cursor, offsets = WindowCursor(self.b, self.target, (rows.first, across)), columns.offsets
-        for start in range(0, len(columns), group):
-            for down, sums in zip(rows.offsets, self.share.sums, strict=True):
-                runs = [
-                    self._values(first, (down, offsets[each]), sums[each : each + self.run])
-                    for each in range(start, start + group, self.run)
-                ]
-                value = self._exchanged(runs) if self.exchanges else runs[0]
-                self.b.add(Store(self.target.buffer, cursor.index((down, offsets[start])), value, aligned=True))
+        if self.lane is None:
+            for start in range(0, len(self.share.columns), self.run):
+                for row, down in enumerate(self.share.rows.offsets):
+                    self._write(self.own, (down, self.share.columns.offsets[start]), self._values(row, start, self.run))
+        elif self.target.minor == 1:
+            self._store_rows(self.lane)
+        else:
+            self._store_columns(self.lane)
 
-    def _values(self, first: dict[Node, Expr], by: tuple[int, int], sums: Sequence[Expr]) -> Expr:
+    def _store_rows(self, lane: Expr) -> None:
+        rows, columns, quad = self.share.rows, self.share.columns, lane % 4
+        across = columns.first - quad * 2 + Spread(small(0), columns.digits[1:]).at(quad)
+        cursor = WindowCursor(self.b, self.target, (rows.first, across))
+        for start in range(0, len(columns), 8):
+            for row, down in enumerate(rows.offsets):
+                words = [self._word(row, pair) for pair in range(start, start + 8, 2)]
+                self._write(cursor, (down, columns.offsets[start]), self._transposed(words, lane, 1))
+
+    def _store_columns(self, lane: Expr) -> None:
+        """A warp stores 16 rows by 16 columns at a time, and two lanes share each column."""
+        rows, columns = self.share.rows, self.share.columns
+        place = rows.first - lane // 4 + lane // 8 % 2 * 8, columns.first + lane // 4 % 2 + lane // 16 * 8
+        cursor, is_odd_row = WindowCursor(self.b, self.target, place), unequal(lane & 4, 0)
+        for start in range(0, len(columns), 4):
+            for upper in range(0, len(rows), 2):
+                words = []
+                for pair, row in itertools.product((start, start + 2), (upper, upper + 1)):
+                    own = self._word(row, pair)
+                    got = self._shuffled(own, 4)
+                    turned = select(is_odd_row, got >> 16 | own & 0xFFFF0000, own & 0xFFFF | got << 16)
+                    words.append(self.b.let("pair", turned))
+                self._write(cursor, (rows.offsets[upper], columns.offsets[start]), self._transposed(words, lane, 8))
+
+    def _write(self, cursor: WindowCursor, by: Shape, value: Expr) -> None:
+        buffer, count = self.target.buffer, value.type.lanes * self.target.element.bytes // 4
+        if count not in (1, 2, 4) or buffer.element.kind not in (Kind.INTEGER, Kind.REAL):
+            self.b.add(Store(buffer, cursor.index(by), value, cursor.is_inside(by), aligned=True))
+            return
+        # LLVM would branch around a masked store, and then the shuffles of one could not overlap the next one's.
+        bits = self.b.let("bits", Bitcast(value, with_lanes(DType.U32, count)))
+        words = [Extract(bits, each) for each in range(count)] if count > 1 else [bits]
+        template = f"@$0 st.global{f'.v{count}' * (count > 1)}.b32 [$1], {register_list(2, count)};"
+        self.b.add(Instruction(template, (cursor.is_inside(by), Address(buffer, cursor.index(by), True), *words)))
+
+    def _word(self, row: int, start: int) -> Expr:
+        return self.b.let("pair", Bitcast(self._values(row, start, 2), DType.U32))
+
+    def _values(self, row: int, start: int, count: int) -> Expr:
         """The epilogue of neighbouring columns."""
-        at = {Coordinate(side): first[Coordinate(side)] + by[side] for side in (0, 1)}
+        down, across = self.share.rows.offsets[row], self.share.columns.offsets[start]
         vectors = {
-            load: self.b.let("run", replace(substitute(load, at), lanes=self.run, aligned=True))
-            for load in self.wide_loads
+            load: self.b.let("run", replace(self._moved(load, (down, across)), lanes=count, aligned=True))
+            for load in self.loads
+            if self._row_length(load)
         }
         values = []
-        for lane, element in enumerate(sums):
-            known: dict[Node, Expr] = {load: Extract(vector, lane) for load, vector in vectors.items()}
-            known |= {**at, COLUMN: at[COLUMN] + lane, Element(self.tile.source.element): element}
+        for lane, element in enumerate(self.share.sums[row][start : start + count]):
+            by = down, across + lane
+            known: dict[Node, Expr] = {
+                load: Extract(vectors[load], lane) if load in vectors else self._moved(load, by) for load in self.loads
+            }
+            known |= {**self._at(by), Element(self.tile.source.element): element}
             values.append(substitute(self.tile.value, known))
         return packed(values)
 
-    def _exchanged(self, pairs: list[Expr]) -> Expr:
-        """Transpose four pairs among four lanes, which leaves each with eight neighbouring columns."""
-        assert self.share.quad_lane is not None
-        words = [self.b.let("pair", Bitcast(pair, DType.U32)) for pair in pairs]
+    def _at(self, by: Shape) -> dict[Node, Expr]:
+        return {Coordinate(side): self.first[Coordinate(side)] + by[side] for side in (0, 1)}
+
+    def _moved(self, load: Load, by: Shape) -> Load:
+        """Masked only along the sides that it moves with, so that all rows share the loads of a bias."""
+        sides = sorted({each.side for each in find(load, Coordinate)})
+        mask = all_of(self.own.is_inside_along(side, by[side]) for side in sides)
+        return replace(substitute(load, self._at(by)), mask=mask)
+
+    def _shuffled(self, word: Expr, distance: int) -> Expr:
+        got = self.b.names.var("got", DType.U32)
+        self.b.add(Shuffle(got, ShuffleMode.XOR, word, small(distance), ALL_LANES))
+        return got
+
+    def _transposed(self, words: list[Expr], lane: Expr, apart: int) -> Expr:
+        """Transpose four words among four lanes that are so far `apart`."""
         for bit in (1, 2):
-            is_upper = unequal(self.share.quad_lane & bit, 0)
+            is_upper = unequal(lane & bit * apart, 0)
             for low in (0, 3 - bit):
-                high, got = low + bit, self.b.names.var("got", DType.U32)
-                self.b.add(
-                    Shuffle(got, ShuffleMode.XOR, select(is_upper, words[low], words[high]), small(bit), ALL_LANES)
-                )
+                high = low + bit
+                got = self._shuffled(select(is_upper, words[low], words[high]), bit * apart)
                 words[low] = self.b.let("pair", select(is_upper, got, words[low]))
                 words[high] = self.b.let("pair", select(is_upper, words[high], got))
-        return Bitcast(packed(words), Vector(self.target.element, 8))
+        return Bitcast(packed(words), Vector(self.target.element, _EXCHANGED))

@@ -25,7 +25,7 @@ from sparsec.ir.tiles import (
 from sparsec.ir.types import DType
 from sparsec.passes.builder import Builder
 from sparsec.passes.tiles.division import Division
-from sparsec.passes.tiles.lowering.cursors import Spread, cursor, packed
+from sparsec.passes.tiles.lowering.cursors import Spread, cursor, packed, register_list
 from sparsec.passes.tiles.lowering.unit import WarpUnit
 
 CORE_BYTES = 16
@@ -33,10 +33,6 @@ TYPE_NAMES = {DType.F16: "f16", DType.BF16: "bf16", DType.F32: "tf32", DType.I8:
 
 Cores = list[list[Var]]
 """By eights of rows or columns, and then by depth."""
-
-
-def register_list(first: int, count: int) -> str:
-    return "{" + ", ".join(f"${number}" for number in range(first, first + count)) + "}"
 
 
 class TensorCoreUnit(WarpUnit):

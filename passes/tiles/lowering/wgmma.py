@@ -10,9 +10,9 @@ from sparsec.ir.tiles import SWIZZLE_PERIOD, Cooperative, LoadTile, MultiplyAccu
 from sparsec.ir.types import DType
 from sparsec.passes.builder import Builder
 from sparsec.passes.tiles.division import WARPGROUP, Division
-from sparsec.passes.tiles.lowering.cursors import offset_in, small
+from sparsec.passes.tiles.lowering.cursors import offset_in, register_list, small
 from sparsec.passes.tiles.lowering.epilogue import ALL_LANES
-from sparsec.passes.tiles.lowering.mma import TYPE_NAMES, TensorCoreUnit, register_list
+from sparsec.passes.tiles.lowering.mma import TYPE_NAMES, TensorCoreUnit
 
 _UNIT = 16
 """A descriptor counts bytes in these."""

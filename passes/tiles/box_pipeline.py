@@ -1,0 +1,43 @@
+"""Pipelines the promoted operands of loops that are no product of tiles, such as a sparse row's entries."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from sparsec.ir.loop import Barrier, For, While
+from sparsec.ir.node import Node, Tree, map_children
+from sparsec.ir.tiles import BoxCopy
+from sparsec.passes.builder import Names
+from sparsec.passes.tiles.copy_loops import obstacle_to_running_ahead, tensor_of, with_rings
+from sparsec.passes.tiles.stages import Transport, overlapped
+
+
+@dataclass
+class BoxPipeliner:
+    """Notes which tensors' copies now run `ahead`, and why the others are `left`."""
+
+    stages: int
+    transport: Transport
+    names: Names
+    ahead: dict[str, None] = field(default_factory=dict)
+    left: dict[str, None] = field(default_factory=dict)
+
+    def visit(self, node: Node, within: For | While | None = None) -> Tree:
+        if isinstance(node, BoxCopy):
+            reason = isinstance(within, For) and node in within.body and obstacle_to_running_ahead(node, within)
+            self.left[f"{tensor_of(node)} is not pipelined: {reason or 'no counted loop repeats its copy'}"] = None
+            return node
+        if not isinstance(node, For | While):
+            return map_children(node, lambda child: self.visit(child, within))
+        copies = [each for each in node.body if isinstance(each, BoxCopy)]
+        if isinstance(node, While) or all(obstacle_to_running_ahead(copy, node) for copy in copies):
+            return map_children(node, lambda child: self.visit(child, node))
+        for copy in copies:
+            if obstacle_to_running_ahead(copy, node):
+                self.visit(copy, node)
+        copies = [copy for copy in copies if not obstacle_to_running_ahead(copy, node)]
+        self.ahead |= dict.fromkeys(map(tensor_of, copies))
+        rings, loop = with_rings(node, copies, self.stages)
+        # An outer loop comes back to refill the first stages, which the last steps may still be reading.
+        drained = (Barrier(),) if within and self.stages > 1 else ()
+        return *rings, *overlapped(loop, 1, self.transport, self.names), *drained

@@ -1,0 +1,51 @@
+"""Copies of boxes, element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from sparsec.ir.loop import THREAD, Address, Instruction, Load, Offset, Range, Store
+from sparsec.ir.scalar import TRUE, ZERO, Const, Expr, all_of, cast, select
+from sparsec.ir.tiles import Box, BoxCopy
+from sparsec.ir.types import DType
+from sparsec.passes.builder import Builder
+
+NARROWEST_ASYNC_BYTES = 4
+
+
+class BoxElement(NamedTuple):
+    """Its `place` in a copy of the box, and its `index` in the array."""
+
+    place: Expr
+    index: Expr
+    is_wanted: Expr
+
+
+@contextmanager
+def each_element(b: Builder, box: Box, threads: int | None) -> Iterator[BoxElement]:
+    """A loop over the box, which that many `threads` of a block share."""
+    length = Const(box.length)
+    with b.loop("element", Range(THREAD, length, Const(threads)) if threads else Range(ZERO, length)) as element:
+        places: list[Expr] = []
+        rest: Expr = element
+        for side in reversed(box.shape):
+            places.insert(0, b.let("place", rest % side))
+            rest //= side
+        coordinates = tuple(start + place for start, place in zip(box.origin, places, strict=True))
+        is_wanted = all_of(place < wanted for place, wanted in zip(places, box.wanted, strict=True))
+        yield BoxElement(element, Offset(coordinates, box.extents) if box.extents else coordinates[0], is_wanted)
+
+
+def copy_box(b: Builder, copy: BoxCopy, threads: int | None) -> None:
+    source = copy.source.buffer
+    with each_element(b, copy.source, threads) as (place, index, is_wanted):
+        if copy.asynchronous:
+            size = source.element.bytes
+            addresses = Address(copy.target, copy.first + place, type=DType.U32), Address(source, index)
+            operands = *addresses, cast(select(is_wanted, size, 0), DType.U32)
+            b.add(Instruction(f"cp.async.ca.shared.global [$0], [$1], {size}, $2;", operands))
+        else:
+            value = Load(source, index, is_wanted)
+            b.add(Store(copy.target, copy.first + place, value, TRUE if copy.full else is_wanted))

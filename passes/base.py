@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import ClassVar, TypeVar
@@ -12,13 +13,16 @@ from sparsec.ir.program import Program
 OptionT = TypeVar("OptionT")
 
 
-def option(default: OptionT, help: str) -> OptionT:
+def option(default: OptionT, help: str, tries: Sequence[OptionT] | None = None) -> OptionT:
     """A pass's option. Parsing, help and dumping follow from the field's name and type.
 
     The types are `bool`, `int`, `str`, an `Enum` of strings, any of those or None (spelled `auto`), `tuple[str, ...]`,
     `tuple[int, ...]` and `tuple[tuple[str, int], ...]` (spelled `i:128,j:64`). To refuse a value, raise `BadOption`.
+
+    `tries` are the values that `tune` tries beside the default. Unless they are given, it tries all values of an `Enum`
+    or a `bool | None`, and leaves other options alone.
     """
-    return field(default=default, metadata={"help": help})
+    return field(default=default, metadata={"help": help, "tries": tries})
 
 
 class BadOption(Exception):

@@ -36,6 +36,7 @@ class Option:
     spelling: Spelling
     default: Any
     help: str
+    tries: Sequence[Any] | None
 
     def written(self, value: Any) -> str:
         return quoted(self.spelling.write(value))
@@ -46,15 +47,19 @@ def options_of(kind: type[Any]) -> dict[str, Option]:
     types = get_type_hints(kind)
     ordered = sorted(fields(kind), key=lambda field: (field.name == "optional", field.name == "on"))
     return {
-        _key(field.name): Option(field.name, _spelling(types[field.name]), field.default, field.metadata["help"])
+        _key(field.name): Option(field.name, _spelling(types[field.name]), field.default, **field.metadata)
         for field in ordered
     }
 
 
-def format_pass(made: Any) -> str:
-    """A pass with every one of its options."""
-    settings = (f"{key}={each.written(getattr(made, each.field))}" for key, each in options_of(type(made)).items())
-    return f"{made.name}{{{' '.join(settings)}}}"
+def format_pass(made: Any, *, briefly: bool = False) -> str:
+    """A pass with every one of its options, or `briefly` with those that differ from their defaults."""
+    settings = [
+        f"{key}={each.written(getattr(made, each.field))}"
+        for key, each in options_of(type(made)).items()
+        if not (briefly and getattr(made, each.field) == each.default)
+    ]
+    return f"{made.name}{{{' '.join(settings)}}}".removesuffix("{}")
 
 
 def instantiate(kind: type[OptionsT], mention: Mention, other_keys: Sequence[str] = ()) -> OptionsT:

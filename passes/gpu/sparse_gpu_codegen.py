@@ -31,7 +31,9 @@ class SparseGpuCodegen(SchedulingPass):
     stage = Stage.SCHEDULE
     after = ("tile",)
 
-    num_threads: int = option(256, "threads a block, rounded up to whole warps; 0 means gpu-libgen instead")
+    num_threads: int = option(
+        256, "threads a block, rounded up to whole warps; 0 means gpu-libgen instead", tries=(128, 512, 64)
+    )
     balance: Balance = option(Balance.AUTO, "what to share evenly; auto looks at the rows' lengths when it runs")
 
     def __post_init__(self) -> None:

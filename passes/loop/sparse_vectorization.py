@@ -29,7 +29,9 @@ class SparseVectorization(SchedulingPass):
     stage = Stage.SCHEDULE
     after = ("tile", "sparse-gpu-codegen", "sparse-cpu-codegen")
 
-    vl: int | None = option(None, "lanes a vector; by default, 16 bytes on a GPU and the host's width on the CPU")
+    vl: int | None = option(
+        None, "lanes a vector; by default, 16 bytes on a GPU and the host's width on the CPU", tries=_LENGTHS
+    )
 
     def __post_init__(self) -> None:
         if self.vl not in (None, *_LENGTHS):

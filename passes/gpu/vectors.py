@@ -31,7 +31,7 @@ def vectorize_kernel(kernel: Kernel, vl: int | None, target: Target, names: Name
     body = predicated(kernel.body, names)
     loops = [loop for loop in find(body, For) if loop.var.name in features]
     if not loops:
-        return None, "no dense loop runs across lanes"
+        return None, "no dense inner loop is spread over a team's lanes"
     if why := next(filter(None, map(obstacle, loops)), None):
         return None, f"the loop across lanes has no vector form: {why}"
     lanes = vl or min(target.vector_bytes // max(map(_widest_element, loops)), _MOST_LANES)

@@ -136,7 +136,8 @@ class _Fusion:
                     earlier[place] = Fused((*members, statement), labels[-1])
                     for each in (*members, statement):
                         notes = [note for note in self.done.get(each.label, []) if not note.startswith("shares")]
-                        self.done[each.label] = [*notes, f"shares the kernel of {labels[-1]}"]
+                        others = ", ".join(label for label in labels if label != each.label) or "the repeat's condition"
+                        self.done[each.label] = [*notes, f"shares a kernel with {others}"]
                     return True
                 if obstacle:
                     reason = f"it cannot share a kernel with {members[-1].label}: {obstacle}"
@@ -171,7 +172,7 @@ def _readers(producer: Assign, later: list[Step], live: Live) -> dict[int, Assig
         changed |= writes(step) & (operands | {name})
     else:
         if name in live:
-            raise Declined("it must be stored, as a result or for a later round")
+            raise Declined("it must be stored, since it is a result or a later round reads it")
     if not readers:
         raise Declined("nothing reads it")
     return readers

@@ -1,7 +1,7 @@
 """Find the way that given inputs take through a program's steps, running only the kernels that decide it.
 
-The steps are rewritten to note what they reach in scalars of their own, and the ordinary executor runs them. A repeat
-is followed through its first round.
+The steps are rewritten to note what they reach in scalars of their own, and the ordinary executor runs them. A loop
+on which nothing later hinges is followed through its first round only.
 """
 
 from __future__ import annotations
@@ -12,10 +12,12 @@ from dataclasses import dataclass, replace
 from sparsec.api.staging import as_bytes
 from sparsec.cli.inputs import Inputs
 from sparsec.driver import Compilation
+from sparsec.ir.manifest import Manifest
 from sparsec.ir.node import find
 from sparsec.ir.scalar import ONE, Expr, Var
 from sparsec.ir.steps import PROCESSORS, Alias, Allocate, Branch, Define, Launch, Loop, Prepare, Read, Step, Steps
 from sparsec.ir.storage import Buffer
+from sparsec.runtime import dataflow
 from sparsec.runtime.device import Device, Memory
 from sparsec.runtime.executor import Executable, Executor
 from sparsec.runtime.operands import pack_operand
@@ -39,7 +41,7 @@ class Trace:
 def dry_run(compilation: Compilation, device: Device, processors: int, given: Inputs) -> Trace:
     """Sparse arguments count as bound. The device stands in for one with that many processors."""
     manifest = compilation.manifest
-    noting = replace(manifest, steps=_Instrumenter(manifest.steps).steps(manifest.steps, ()))
+    noting = replace(manifest, steps=_Instrumenter(manifest).steps(manifest.steps, ()))
     operands = {**{decl: given.values[decl.name] for decl in manifest.arguments}, **manifest.constants}
     packed = {decl: pack_operand(decl, data) for decl, data in operands.items()}
     known, scalars = Sizes(dict(given.sizes)), {PROCESSORS.name: processors}
@@ -74,7 +76,10 @@ def _note(place: Place) -> Var:
 class _Instrumenter:
     """It goes from the last step to the first, and gathers the buffers whose contents a later `Read` depends on."""
 
-    def __init__(self, steps: Steps) -> None:
+    def __init__(self, manifest: Manifest) -> None:
+        steps = manifest.steps
+        self._uses = dataflow.uses(steps)
+        self._uses.update((Var, count.name) for result in manifest.results for count in result.stored_counts())
         self._aliases = [{alias.buffer.name, alias.source.name} for alias in find(steps, Alias)]
         self._writable = {step.buffer.name for step in (*find(steps, Allocate), *find(steps, Alias))}
         self._needed: set[str] = set()
@@ -100,11 +105,20 @@ class _Instrumenter:
                     condition, self.steps(if_true, (*place, 0)), self.steps(if_false, (*place, 1))
                 )
             case Loop(count, test, condition, body):
+                if self._has_consequences(step):
+                    self._need({buffer.name for buffer in find(step, Buffer)})
+                    test, body = self.steps(test, (*place, 0)), self.steps(body, (*place, 1))
+                    return note(count), Loop(count, test, condition, body)
                 first_round = Branch(condition & (count > 0), self.steps(body, (*place, 1)))
                 return note(count), *self.steps(test, (*place, 0)), first_round
             case Prepare(body):
                 return note(ONE), *self.steps(body, (*place, 0))
         return note(ONE), step
+
+    def _has_consequences(self, loop: Loop) -> bool:
+        used_outside = self._uses - dataflow.uses((loop,))
+        scalars = dataflow.of_kind(dataflow.definitions((loop,)).keys() & used_outside.keys(), Var)
+        return bool(scalars) or self._is_needed(loop)
 
     def _is_needed(self, step: Step) -> bool:
         touched = {buffer.name for buffer in find(step, Buffer)} & self._writable

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from sparsec.cli.explaining.text import columns, wrapped
 from sparsec.driver import Compilation
@@ -48,8 +49,8 @@ def _declining_alike(remarks: Sequence[Remark]) -> set[str]:
     }
 
 
-def _rows(remarks: Sequence[Remark]) -> list[tuple[str, str]]:
-    texts: dict[str, dict[str, None]] = {}
-    for remark in remarks:
-        texts.setdefault(f"{'+' if remark.applied else '-'} {remark.pass_name}", {})[remark.text] = None
-    return [(name, "; ".join(own)) for name, own in texts.items()]
+def _rows(remarks: Sequence[Remark]) -> Iterator[tuple[str, str]]:
+    """A pass that has several things to say is named once."""
+    rows = dict.fromkeys((f"{'+' if each.applied else '-'} {each.pass_name}", each.text) for each in remarks)
+    for name, own in groupby(rows, key=lambda row: row[0]):
+        yield from ((name if place == 0 else "", text) for place, (_, text) in enumerate(own))

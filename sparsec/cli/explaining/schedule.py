@@ -32,12 +32,10 @@ class Outline:
 
     def __init__(self, manifest: Manifest, notation: Notation, trace: Trace | None) -> None:
         self._manifest, self._notation, self._trace = manifest, notation, trace
-        shown = [step.blocks for step in find(manifest.steps, Launch)]
-        shown += [step.condition for step in find(manifest.steps, Branch)]
-        self._mentioned = set(find(tuple(shown), Var))
+        self._deciding = {var for branch in find(manifest.steps, Branch) for var in find(branch.condition, Var)}
         for definition in reversed(find(manifest.steps, Define)):
-            if definition.scalar in self._mentioned:
-                self._mentioned.update(find(definition.value, Var))
+            if definition.scalar in self._deciding:
+                self._deciding.update(find(definition.value, Var))
 
     def lines(self) -> Iterator[str]:
         for line in self._steps(self._manifest.steps, (), 0):
@@ -60,7 +58,7 @@ class Outline:
                 return [line("", f"wait, and read {self._notation.whole(scalar)}{found}")]
             case Define(scalar, formula):
                 text = self._notation.brief(formula) if value is None else f"{value:,}"
-                return [line(f"{self._notation.whole(scalar)} = ", text)] if scalar in self._mentioned else []
+                return [line(f"{self._notation.whole(scalar)} = ", text)] if scalar in self._deciding else []
             case Branch():
                 return self._branch(step, place, depth, "if")
             case Loop(count, test, condition, body):

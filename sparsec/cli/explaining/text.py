@@ -61,6 +61,8 @@ def _plainer(node: Node) -> Node:
             return Var(f"ceil({format_expr(Binary(BinaryOp.DIV, count, size))})")
         case Binary(BinaryOp.FLOORDIV, count, size):
             return Binary(BinaryOp.DIV, count, size)
+        case Binary(BinaryOp.MAX | BinaryOp.MIN, left, right) if left == right:
+            return left
         case Binary(BinaryOp.MAX, Var() as size, floor) if floor == ZERO and size.name.isidentifier():
             return size
     return node

@@ -21,7 +21,7 @@ def storage_lines(compilation: Compilation, notation: Notation, scalars: Mapping
         if tensor.rank:
             total = _bytes_of(tensor)
             is_known = all(var.name in scalars for var in find(total, Var))
-            amounts = [] if isinstance(total, Const) else [notation.whole(total)]
+            amounts = [] if isinstance(total, Const) else [notation.brief(total)]
             amounts += [f"{evaluate(total, scalars):,}"] if is_known else []
             rows.append((format_declaration(tensor), f"{' = '.join(amounts)} bytes"))
     return table(rows, "  ").splitlines()

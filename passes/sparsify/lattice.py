@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
@@ -47,9 +48,11 @@ class Lattice:
     def cover(self) -> Point:
         """A few iterators that touch every point. Walking their union misses nothing."""
         chosen: list[Iterator] = []
-        while open_points := [point for point in self.points if not any(it in chosen for it in point)]:
-            candidates = [iterator for point in open_points for iterator in point]
-            chosen.append(max(candidates, key=candidates.count))
+        open_points = list(self.points)
+        while open_points:
+            [(commonest, _)] = Counter(iterator for point in open_points for iterator in point).most_common(1)
+            chosen.append(commonest)
+            open_points = [point for point in open_points if commonest not in point]
         return tuple(chosen)
 
 

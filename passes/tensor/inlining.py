@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from sparsec.ir.node import Node, children, find, rewrite, substitute, walk
 from sparsec.ir.program import Program
 from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Const, Expr, Select, constant
-from sparsec.ir.support import leaves, sparse_patterns, support
+from sparsec.ir.support import EVERYWHERE, leaves, sparse_patterns, support
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, free_indices
 from sparsec.ir.types import Kind
 from sparsec.passes.builder import Names
@@ -91,6 +91,8 @@ def _at(producer: Assign, use: Access) -> Assign:
 
 def _would_annihilate(consumer: Assign, values: dict[Access, Expr]) -> bool:
     """Whether a zero that the dense producer stored would now be absent, and silence a NaN or a zero divisor."""
+    if all(support(value) == EVERYWHERE for value in values.values()):
+        return False
     products = (node for node in find(consumer, Binary) if node.op in (BinaryOp.MUL, BinaryOp.DIV))
     return any(
         product.type.element.kind >= Kind.REAL

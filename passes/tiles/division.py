@@ -12,6 +12,7 @@ from sparsec.ir.node import find
 from sparsec.ir.program import Target
 from sparsec.ir.storage import Space
 from sparsec.ir.tiles import Cooperative, LoadTile, Ring, Roles, Shape, Signals, Slot, Tile, Use
+from sparsec.ir.types import DType
 from sparsec.passes.base import BadOption
 from sparsec.passes.tiles.kernel_pass import product_of, schedule_of
 from sparsec.passes.tiles.sizes import HALF_TYPES
@@ -101,7 +102,9 @@ def suits_warpgroups(kernel: Kernel, target: Target) -> bool:
 def _is_describable(tile: Tile) -> bool:
     if not isinstance(tile, Slot):
         return False
-    return tile.element in HALF_TYPES and tile.ring.swizzled and tile.ring.panel_bytes == WIDEST_PANEL
+    # Only 16-bit operands can be transposed. TF32 is left out because `wgmma` would truncate it instead of rounding.
+    is_readable = tile.element in HALF_TYPES or (tile.element is DType.I8 and tile.minor == 1)
+    return is_readable and tile.ring.swizzled and tile.ring.panel_bytes == WIDEST_PANEL
 
 
 def _default_warps(engine: Engine, accumulator: Cooperative) -> list[int]:
@@ -175,7 +178,7 @@ def require_memory(kernel: Kernel, target: Target, option: str) -> None:
 def require_scratch(kernel: Kernel, target: Target, space: Space, option: str) -> None:
     """For a kernel whose copies are in `Scratch` buffers."""
     needed = 0
-    for each in find(kernel.body, Scratch):
+    for each in sorted(find(kernel.body, Scratch), key=lambda each: -each.alignment):
         if each.buffer.space is space or not target.is_gpu:
             needed += -needed % each.alignment + each.length * each.buffer.element.bytes
     if needed > memory_limit(target):

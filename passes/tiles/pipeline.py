@@ -66,7 +66,7 @@ class Pipeline(KernelPass):
     async_copy: bool | None = option(None, "copy by cp.async or TMA, not through registers")
     swizzle: bool | None = option(None, "permute tiles so that reading them meets no bank conflicts")
     warp_specialize: bool | None = option(None, "give the copies to warps of their own; needs sm_90")
-    producer_warps: int | None = option(None, "the warps that copy, with warp-specialize")
+    producer_warps: int | None = option(None, "the warps that copy; implies warp-specialize")
     consumer_warps: int | None = option(None, "the warps that multiply", tries=(4, 8, 16))
 
     def __post_init__(self) -> None:
@@ -74,8 +74,15 @@ class Pipeline(KernelPass):
         for name, most in (limits | {"producer_warps": 16, "consumer_warps": 32}).items():
             if (value := getattr(self, name)) is not None and not 1 <= value <= most:
                 raise BadOption(name, f"{name.replace('_', '-')} must be from 1 to {most}, not {value}")
-        if self.warp_specialize and self.async_copy is False:
-            raise BadOption("warp_specialize", "warp-specialize needs async-copy")
+        if self.producer_warps and self.warp_specialize is False:
+            raise BadOption("producer_warps", "producer-warps needs warp-specialize")
+        if self._asking_for_roles and self.async_copy is False:
+            raise BadOption(self._asking_for_roles, f"{self._asking_for_roles.replace('_', '-')} needs async-copy")
+
+    @property
+    def _asking_for_roles(self) -> str | None:
+        """The option that insists on specialised warps, if one does."""
+        return "warp_specialize" if self.warp_specialize else "producer_warps" if self.producer_warps else None
 
     def rewrite(self, kernel: Kernel, target: Target, names: Names) -> Outcome:
         if not target.is_gpu:
@@ -133,11 +140,11 @@ class Pipeline(KernelPass):
         obstacle = _obstacle_to_asynchrony(copies, target)
         is_asynchronous = self._is_asynchronous(kernel, obstacle)
         bulk_obstacle = obstacle or _obstacle_to_bulk(copies, target)
-        if bulk_obstacle and self.warp_specialize:
-            raise BadOption("warp_specialize", f"the warps of {kernel.label} cannot be specialised: {bulk_obstacle}")
+        if bulk_obstacle and (asking := self._asking_for_roles):
+            raise BadOption(asking, f"the warps of {kernel.label} cannot be specialised: {bulk_obstacle}")
         if not is_asynchronous:
             return Transport.REGISTERS, False
-        if self.warp_specialize or (engine is Engine.WARPGROUP and not bulk_obstacle):
+        if self._asking_for_roles or (engine is Engine.WARPGROUP and not bulk_obstacle):
             return Transport.BULK, self.warp_specialize is not False
         return Transport.ASYNCHRONOUS, False
 

@@ -34,6 +34,8 @@ def has_selector(contraction: Contraction, target: Target) -> bool:
     last = left.tensor.encoding.levels[-1]
     return (
         target.is_gpu
+        and target.capability >= 80
+        and contraction.summed_type is DType.F32
         and is_structured(left)
         and last.format == Structured(2, 4)
         and left.tensor.rank == 2

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsec.ir.chips import CHIPS
 from sparsec.runtime.simulator.batch import MULTIPROCESSORS, Batch, Launch
 from sparsec.runtime.simulator.errors import Fault, SimulationError
 from sparsec.runtime.simulator.memory import Memory, Region
@@ -23,7 +24,7 @@ from sparsec.runtime.simulator.tensor_map import TensorMap
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_THREADS = 1024
 _MAX_STATIC_SHARED_BYTES = 48 << 10
-_MAX_SHARED_BYTES = {80: 163 << 10, 86: 99 << 10, 87: 163 << 10, 89: 99 << 10, 90: 227 << 10}
+_MAX_SHARED_BYTES = {int(name[3:].rstrip("a")): chip.shared_bytes for name, chip in CHIPS.items()}
 # A batch is wide enough to hide the interpreter's cost, and small enough for its state to stay near the cache.
 _BATCH_THREADS = 1 << 15
 _BATCH_THREADS_WITH_WIDE_CLOCKS = 1 << 12
@@ -44,7 +45,7 @@ class Module:
     def __init__(self, ptx: str, memory: Memory) -> None:
         self.source = Source(ptx)
         if self.source.chip not in _MAX_SHARED_BYTES:
-            raise SimulationError("the PTX needs a .target from sm_80 to sm_90a")
+            raise SimulationError(f"the PTX needs a .target of {', '.join(CHIPS)}")
         self._programs: dict[str, Program] = {}
         self._addresses: dict[str, int] = {}
         for variable in self.source.variables:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from math import prod
 
 from sparsec.ir.loop import Extract, Load, Offset, Pack, Range
-from sparsec.ir.scalar import TRUE, Const, Expr, cast, constant
+from sparsec.ir.scalar import TRUE, Const, Expr, cast, constant, lift
 from sparsec.ir.storage import Buffer
 from sparsec.ir.tiles import Ring, Shape, Slot, Tile, Window
 from sparsec.ir.types import INDEX, DType
@@ -26,7 +26,8 @@ def small(value: Expr | int) -> Expr:
 
 
 def counted(stop: Expr | int, stride: int = 1) -> Range:
-    return Range(small(0), small(stop), small(stride))
+    """A loop's variable is signed, so take it as `small` where it is used."""
+    return Range(constant(0, DType.I32), cast(lift(stop), DType.I32), constant(stride, DType.I32))
 
 
 def oriented(minor: int, along_major: Expr | int, along_minor: Expr | int) -> Place:

@@ -61,9 +61,9 @@ def _store_one_by_one(b: Builder, store: StoreTile, share: Share) -> None:
     for first in range(0, len(sums), lanes):
         b.add(Store(held, small(first), packed(sums[first : first + lanes]), aligned=True))
     with b.loop("row", counted(len(share.rows)), unroll=1) as row:
-        down = b.let("down", share.rows.at(row))
+        down = b.let("down", share.rows.at(small(row)))
         with b.when(down < small(store.target.inside(0))), b.loop("column", counted(width), unroll=1) as column:
-            across = b.let("across", share.columns.at(column))
+            across = b.let("across", share.columns.at(small(column)))
             with b.when(across < small(store.target.inside(1))):
                 store_element(b, store, (down, across), Load(held, row * width + column))
 

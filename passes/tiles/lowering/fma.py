@@ -72,7 +72,8 @@ class FmaUnit(WarpUnit):
         is_staged = isinstance(left, Slot) and isinstance(right, Slot) and not product.selector
         depth = self.depth if is_staged else 1
         stop = product.bounds[2] if product.bounds else product.depth
-        with self.b.loop("depth", counted(stop, depth), unroll=4 if depth > 1 else 1) as at:
+        with self.b.loop("depth", counted(stop, depth), unroll=4 if depth > 1 else 1) as counter:
+            at = small(counter)
             if product.selector:
                 lefts = [[self._selected(left, product.selector, down, at)] for down in self.rows.offsets]
             else:

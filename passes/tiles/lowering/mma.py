@@ -30,6 +30,7 @@ from sparsec.passes.tiles.lowering.unit import WarpUnit
 
 CORE_BYTES = 16
 TYPE_NAMES = {DType.F16: "f16", DType.BF16: "bf16", DType.F32: "tf32", DType.I8: "s8"}
+SUM_NAMES = {DType.F32: "f32", DType.I32: "s32"}
 
 Cores = list[list[Var]]
 """By eights of rows or columns, and then by depth."""
@@ -129,7 +130,7 @@ class MmaUnit(TensorCoreUnit):
 
 
 def _template(product: MultiplyAccumulate) -> str:
-    factor, total = TYPE_NAMES[product.left.element], "f32" if product.accumulator.element is DType.F32 else "s32"
+    factor, total = TYPE_NAMES[product.left.element], SUM_NAMES[product.accumulator.element]
     shape = f"sync.aligned.m16n8k{product.depth}.row.col.{total}.{factor}.{factor}.{total}"
     sums, left = register_list(0, 4), register_list(4, 4)
     if product.selector:

@@ -12,7 +12,7 @@ from sparsec.passes.builder import Builder
 from sparsec.passes.tiles.division import WARPGROUP, Division
 from sparsec.passes.tiles.lowering.cursors import offset_in, register_list, small
 from sparsec.passes.tiles.lowering.epilogue import ALL_LANES
-from sparsec.passes.tiles.lowering.mma import TYPE_NAMES, TensorCoreUnit
+from sparsec.passes.tiles.lowering.mma import SUM_NAMES, TYPE_NAMES, TensorCoreUnit
 
 _UNIT = 16
 """A descriptor counts bytes in these."""
@@ -68,10 +68,13 @@ class WgmmaUnit(TensorCoreUnit):
     def multiply(self, product: MultiplyAccumulate) -> None:
         left, right = self.described[product.left], self.described[product.right]
         count, factor = 2 * len(self.columns), TYPE_NAMES[product.left.element]
-        shape = f"sync.aligned.m64n{2 * count}k{product.depth}.f32.{factor}.{factor}"
+        total = SUM_NAMES[product.accumulator.element]
+        shape = f"sync.aligned.m64n{2 * count}k{product.depth}.{total}.{factor}.{factor}"
         sparse, selection = (".sp", f" ${count + 2}, 0,") if product.selector else ("", "")
-        operands = f"{register_list(0, count)}, ${count}, ${count + 1},{selection}"
-        template = f"wgmma.mma_async{sparse}.{shape} {operands} 1, 1, 1, {left.transposed:d}, {right.transposed:d};"
+        operands = f"{register_list(0, count)}, ${count}, ${count + 1},{selection} 1"
+        if product.left.element is not DType.I8:  # The signs of the operands, and their transposes.
+            operands += f", 1, 1, {left.transposed:d}, {right.transposed:d}"
+        template = f"wgmma.mma_async{sparse}.{shape} {operands};"
         for band, descriptor in enumerate(left.descriptors):
             selector = [self.selectors[product.selector][band]] if product.selector else []
             self.pending.append(

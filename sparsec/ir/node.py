@@ -5,15 +5,23 @@ A node's children are the fields that hold a node or a tuple of nodes, so a new 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
 
 from sparsec.diagnostics import Span
 
 
+class _Memo:
+    """Passes search the same nodes again and again. Slots keep what they found apart from the fields, in `vars`."""
+
+    __slots__ = ("_children", "_descendants")
+    _children: tuple[Node, ...]
+    _descendants: tuple[Node, ...]
+
+
 @dataclass(frozen=True)
-class Node:
+class Node(_Memo):
     span: Span | None = field(default=None, compare=False, repr=False, kw_only=True)
 
 
@@ -23,22 +31,42 @@ NodeT = TypeVar("NodeT", bound=Node)
 
 
 def children(tree: Tree) -> list[Node]:
+    return list(_children(tree) if isinstance(tree, Node) else _nodes_in(tree))
+
+
+def _children(node: Node) -> tuple[Node, ...]:
+    if (found := getattr(node, "_children", None)) is None:
+        object.__setattr__(node, "_children", found := tuple(_nodes_in(vars(node).values())))
+    return found
+
+
+def _nodes_in(values: Iterable[object]) -> list[Node]:
     found: list[Node] = []
-    for value in tree if isinstance(tree, tuple) else vars(tree).values():
+    for value in values:
         if isinstance(value, Node):
             found.append(value)
         elif isinstance(value, tuple):
-            found += children(value)
+            found += _nodes_in(value)
     return found
 
 
 def walk(tree: Tree) -> Iterator[Node]:
     """Every node of `tree`, parents first, in reading order."""
-    pending = [tree] if isinstance(tree, Node) else children(tree)[::-1]
-    while pending:
-        node = pending.pop()
-        yield node
-        pending += children(node)[::-1]
+    return iter((tree, *_descendants(tree)) if isinstance(tree, Node) else _with_descendants(_nodes_in(tree)))
+
+
+def _descendants(node: Node) -> tuple[Node, ...]:
+    if (found := getattr(node, "_descendants", None)) is None:
+        object.__setattr__(node, "_descendants", found := tuple(_with_descendants(_children(node))))
+    return found
+
+
+def _with_descendants(nodes: Iterable[Node]) -> list[Node]:
+    found: list[Node] = []
+    for node in nodes:
+        found.append(node)
+        found += _descendants(node)
+    return found
 
 
 def find(tree: Tree, kind: type[NodeT]) -> list[NodeT]:
@@ -53,9 +81,11 @@ def map_children(tree: TreeT, change: Callable[[Node], Tree]) -> TreeT:
 
 
 def _map_fields(node: Node, change: Callable[[Node], Tree]) -> Node:
+    if not _children(node):
+        return node
     changed: dict[str, Any] = {}
     for name, old in vars(node).items():
-        if isinstance(old, Node | tuple):
+        if isinstance(old, (Node, tuple)):
             new = change(old) if isinstance(old, Node) else _map_tuple(old, change)
             if new is not old:
                 changed[name] = new

@@ -6,6 +6,8 @@ before its own chunk, and scans the chunk from there. With one chunk the first l
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from sparsec.ir.loop import BLOCK, THREAD, Grid, Load, Range, Set, Store
 from sparsec.ir.primitives import Scan
 from sparsec.ir.program import Target
@@ -23,6 +25,7 @@ BLOCKS_PER_PROCESSOR = 8
 
 
 def lower_scan(out: StepBuilder, scan: Scan, target: Target) -> None:
+    scan = replace(scan, count=out.define("count", scan.count))  # So that all scans have the same kernels.
     # The total is the prefix sum of the element after the last, so the chunks cover that one too.
     length = scan.count + 1
     if target.is_gpu:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from sparsec.codegen.host import HostWriter
@@ -41,20 +41,26 @@ class Code:
 
 def generate(program: Program) -> Code:
     target = program.target
-    writers: list[KernelWriter] = []
+    distinct: dict[str, KernelWriter] = {}
 
     def launched(node: Node) -> Node:
         if not isinstance(node, Kernel):
             return map_children(node, launched) if isinstance(node, Step) else node
-        symbol = _symbol(program.name, node.name, len(writers))
-        writers.append(NvptxWriter(node, symbol, target) if target.is_gpu else HostWriter(node, symbol))
-        return writers[-1].write()
+        symbol = _symbol(program.name, node.name, len(distinct))
+        writer = NvptxWriter(node, symbol, target) if target.is_gpu else HostWriter(node, symbol)
+        launch = writer.write()
+        return replace(launch, kernel=distinct.setdefault(_without_names(writer), writer).symbol)
 
-    steps = map_children(program.steps, launched)
+    steps, writers = map_children(program.steps, launched), distinct.values()
     declarations = sorted({line for writer in writers for line in writer.function.declarations})
     text = "\n".join([*declarations, *(writer.definition() for writer in writers)])
     assembly = "\n".join(template for writer in writers for template in writer.function.templates)
     return Code(steps, gpu_machine(target, assembly) if target.is_gpu else host_machine(), text)
+
+
+def _without_names(writer: KernelWriter) -> str:
+    """Kernels that differ only in names, as all scans do, are compiled once. A local name ends in a unique number."""
+    return re.sub(r"(%|^)[A-Za-z_][\w.]*\.(?=\d+\b)", "%", writer.definition().replace(writer.symbol, ""), flags=re.M)
 
 
 def _symbol(program: str, kernel: str, ordinal: int) -> str:

@@ -95,7 +95,8 @@ class KernelWriter(AtomicWriter):
         name = self.function.fresh(parameter.name)
         if isinstance(parameter, Var):
             self.variables[parameter.name] = self.value(cast(Register(name, INDEX), parameter.type))
-            return f"i64 {name}"
+            # A size is never negative, which makes `0 <= j < N` one comparison.
+            return f"i64 {name}" if "." in parameter.name else f"i64 range(i64 0, {-(1 << 63)}) {name}"
         self.pointers[parameter.name] = f"{self.global_pointer} {name}"
         # Other threads change the written buffers too, which `noalias` would deny.
         return f"{self.global_pointer} {'noalias readonly ' if parameter in self.read_only else ''}{name}"

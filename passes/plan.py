@@ -19,6 +19,7 @@ from sparsec.passes.registry import (
     all_passes,
     default_passes,
 )
+from sparsec.passes.repack.repack import Repack
 from sparsec.passes.sparsifier import HANDED_ON, Sparsifier
 
 _ENABLE_LIBGEN = "enable-gpu-libgen"
@@ -35,12 +36,12 @@ class Planned:
 Plan = Sequence[Planned]
 
 
-def plan_pipeline(text: str | None, for_gpu: bool, *, complete: bool) -> Plan:
+def plan_pipeline(text: str | None, for_gpu: bool, *, complete: bool, may_bind: bool = True) -> Plan:
     """The passes for a string, or the default ones. If `complete`, with the lowering that the string leaves undone."""
     planned: list[Planned] = []
     for mention in parse_pipeline(Sparsifier.name if text is None else text):
         if mention.name.text == Sparsifier.name:
-            _add_sparsifier(planned, mention, for_gpu)
+            _add_sparsifier(planned, mention, for_gpu, may_bind)
         else:
             _add_pass(planned, mention)
     planned.sort(key=lambda each: not isinstance(each.pass_, GpuTarget))
@@ -75,14 +76,16 @@ def _add_pass(planned: list[Planned], mention: Mention) -> None:
     planned.append(Planned(instantiate(kind, mention, other_keys), mention))
 
 
-def _add_sparsifier(planned: list[Planned], mention: Mention, for_gpu: bool) -> None:
+def _add_sparsifier(planned: list[Planned], mention: Mention, for_gpu: bool, may_bind: bool) -> None:
     options = instantiate(Sparsifier, mention)
     for kind in [GpuTarget] * (options.gpu_chip is not None) + default_passes(for_gpu):
-        if kind.name == VECTORIZATION and options.vl == 0:
+        if (kind.name == VECTORIZATION and options.vl == 0) or (kind is Repack and options.repack is False):
             continue
         keys = [key for key, owner in HANDED_ON.items() if owner == kind.name]
         given = [key for key in keys if getattr(options, options_of(Sparsifier)[key].field) is not None]
         made = instantiate(kind, own := replace(mention, settings=tuple(_settings(mention, *given))))
+        if isinstance(made, Repack):
+            made = replace(made, bound=options.repack or may_bind)
         planned.append(Planned(replace(made, optional=True), own))
     if options.enable_gpu_libgen:
         _insert(planned, _libgen(mention, _settings(mention, "optional")))

@@ -9,9 +9,11 @@ from sparsec.passes.cpu.sparse_cpu_codegen import SparseCpuCodegen
 from sparsec.passes.gpu.lower_to_threads import LowerToThreads
 from sparsec.passes.gpu.sparse_gpu_codegen import SparseGpuCodegen
 from sparsec.passes.gpu_target import GpuTarget
+from sparsec.passes.libgen.gpu_libgen import GpuLibgen
 from sparsec.passes.loop.release_buffers import ReleaseBuffers
 from sparsec.passes.loop.sparse_vectorization import SparseVectorization
 from sparsec.passes.primitives.lower import LowerPrimitives
+from sparsec.passes.repack.repack import Repack
 from sparsec.passes.sparsify.sparsification import Sparsification
 from sparsec.passes.tensor.canonicalize import Canonicalize
 from sparsec.passes.tensor.fuse import Fuse
@@ -25,6 +27,8 @@ _USUAL_ORDER: tuple[type[Pass], ...] = (
     GpuTarget,
     Canonicalize,
     Fuse,
+    GpuLibgen,
+    Repack,
     Sparsification,
     Tile,
     SparseGpuCodegen,
@@ -39,7 +43,7 @@ _USUAL_ORDER: tuple[type[Pass], ...] = (
     ReleaseBuffers,
 )
 
-GPU_LIBGEN = "gpu-libgen"
+GPU_LIBGEN = GpuLibgen.name
 SPARSIFICATION = Sparsification.name
 GPU_CODEGEN = SparseGpuCodegen.name
 CPU_CODEGEN = SparseCpuCodegen.name

@@ -49,6 +49,8 @@ class Options:
     deterministic: bool = False
     strict: bool = False
     default_chip: str | None = None
+    may_bind: bool = True
+    """If not, the default pipeline spares the time that it takes to compile the variants for bound operands."""
 
     @property
     def for_gpu(self) -> bool:
@@ -136,7 +138,7 @@ def compile_source(
 ) -> Compilation:
     """Run the pipeline. Unless `complete`, run only what it names, and add no lowering."""
     observer = observer or Observer()
-    plan = plan_pipeline(options.pipeline, options.for_gpu, complete=complete)
+    plan = plan_pipeline(options.pipeline, options.for_gpu, complete=complete, may_bind=options.may_bind)
     target = _target(options, plan)
     observer.planned(plan)
     with _activity("front end", observer):

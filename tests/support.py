@@ -3,9 +3,10 @@
 import re
 import subprocess
 import tempfile
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import files
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import scipy.sparse
@@ -13,6 +14,7 @@ import scipy.sparse
 import sparsec
 from sparsec import reference
 from sparsec.diagnostics import Source
+from sparsec.driver import Options
 from sparsec.frontend import parse
 from sparsec.runtime.targets import resolve
 
@@ -50,7 +52,8 @@ def check(spec, target, pipeline=None, *, options=None, **inputs):
     `options` are further arguments of `sparsec.compile`.
     """
     options = options or {}
-    results = sparsec.compile(spec, target=target, pipeline=pipeline, **options).entries(**inputs)
+    with mock.patch("sparsec.api.compiling.Options", partial(Options, may_bind=False)):  # It compiles faster.
+        results = sparsec.compile(spec, target=target, pipeline=pipeline, **options).entries(**inputs)
     text = spec.read_text() if isinstance(spec, Path) else spec
     program = parse(Source("test.spec", text), options.get("kernel"), options.get("sizes", {}))
     given = {name: _as_operand(value) for name, value in (inputs | options.get("const", {})).items()}

@@ -16,11 +16,19 @@ from sparsec.ir.variables import defined_in
 from sparsec.passes.gpu.grid_reductions import BLOCK_TEAM, without_grid_reductions
 from sparsec.passes.gpu.pieces import in_pieces
 from sparsec.passes.gpu.rows import RowWalk, longest_row, row_length, segments_of
-from sparsec.passes.gpu.teams import WARP, Teams, can_share, feature_loops, is_feature, outermost_loops
+from sparsec.passes.gpu.teams import (
+    WARP,
+    Teams,
+    can_share,
+    feature_loops,
+    is_feature,
+    outermost_loops,
+    runs_along_memory,
+)
 from sparsec.passes.gpu.window_reduction import reduce_in_windows
 from sparsec.passes.gpu.windows import ENTRIES_A_THREAD, Windows, flattened
 from sparsec.passes.loop.cleanup import without_dead_code
-from sparsec.passes.loop.nests import collapsed, counts_up, sole_loop, with_host_values_inlined
+from sparsec.passes.loop.nests import collapsed, counts_up, reads_coordinates, sole_loop, with_host_values_inlined
 from sparsec.passes.step_builder import StepBuilder, first_that_holds
 
 _SHORT_ROW, _WIDE_ROW, _LONG_ROW = 8, 48, 512
@@ -49,7 +57,7 @@ class Scheduler:
         if not parts or parts[1].iterations is Iterations.SEQUENTIAL or not counts_up(parts[1], kernel_locals):
             self._without_items(body)
         elif not can_share(body):
-            self._note("a thread an iteration", self._kernel(*parts, Teams(self.threads)))
+            self._note("one thread for each iteration of the outer loop", self._kernel(*parts, Teams(self.threads)))
         elif self.balance is not Balance.ROWS and (walk := RowWalk.of(parts[1], kernel_locals)):
             self._by_nonzeros(parts[0], walk, kernel_locals)
         else:
@@ -71,13 +79,13 @@ class Scheduler:
     def _without_items(self, body: Body) -> None:
         finishing = without_dead_code(without_grid_reductions(self.steps, body, self.schedule))
         if finishing != body:
-            self._note("a reduction in parts, combined in order")
+            self._note("blocks reduce a part each, and the parts are combined in order")
         if any(loop.iterations is not Iterations.SEQUENTIAL for loop in find(finishing, For)) and can_share(finishing):
             once = For(self.steps.names.var("once"), Range(ZERO, ONE), finishing, Iterations.PARALLEL)
-            self._note("one block", self._kernel((), once, BLOCK_TEAM))
+            self._note("ends in a kernel of one block", self._kernel((), once, BLOCK_TEAM))
         else:
             kernel = Kernel(self.steps.names.fresh(self.name), self.steps.label, finishing, grid=Grid(ONE))
-            self._note("one thread", (kernel,))
+            self._note("a kernel of one thread, as there is no loop to share", (kernel,))
 
     def _by_nonzeros(self, lets: Body, walk: RowWalk, kernel_locals: Sequence[Var]) -> None:
         features = list(feature_loops(walk.rows.body, kernel_locals))
@@ -85,12 +93,13 @@ class Scheduler:
             teams = Teams(self.threads, features=tuple(loop.var.name for loop in features))
             extents = (loop.domain.stop for loop in (*features, *(loop for _, loop in walk.between)))
             in_pieces(self.steps, lets, walk, reduce(maximum, dict.fromkeys(extents)), teams)
-            self._note(f"long rows in pieces, longest first; {_lanes_along(features)}")
+            self._note(f"cuts long rows into pieces, and starts the longest first; {_lanes_along(features)}")
         elif walk.reduce:
             self._reduce_rows(lets, walk)
         else:
             self._note(
-                "a thread an entry", self._kernel(lets, flattened(self.steps, walk, self.threads), Teams(self.threads))
+                "one thread for each entry",
+                self._kernel(lets, flattened(self.steps, walk, self.threads), Teams(self.threads)),
             )
 
     def _reduce_rows(self, lets: Body, walk: RowWalk) -> None:
@@ -114,7 +123,7 @@ class Scheduler:
             ((mean < _SHORT_ROW) & (longest <= 2 * _SHORT_ROW), by_groups(1)),
             ((mean >= _WIDE_ROW) & (longest <= 2 * mean) & fills_gpu, by_groups(_GROUPS_A_WIDE_ROW)),
         ]
-        alternatives = f"; if rows are even, a thread a short row or {_GROUPS_A_WIDE_ROW} a wide one" * is_light
+        alternatives = f"; if rows are alike, 1 thread for a short row or {_GROUPS_A_WIDE_ROW} for a wide" * is_light
         chosen = first_that_holds([*(even if is_light else ()), (TRUE, in_windows)])
         self._note(f"a block for each {self.threads * ENTRIES_A_THREAD} entries{alternatives}", chosen)
 
@@ -125,13 +134,15 @@ class Scheduler:
             return is_free and not (is_last and is_feature(inner, kernel_locals))
 
         items = collapsed(loop, self.steps.names, joins)
-        features = list(feature_loops(items.body, kernel_locals))
+        is_across = runs_along_memory(items)
+        features = [] if is_across else list(feature_loops(items.body, kernel_locals))
         teams = Teams(self.threads, features=tuple(each.var.name for each in features))
-        choices = self._team_sizes(items, teams, kernel_locals)
-        what = f"a team an iteration; {_lanes_along(features)}"
+        is_sparse = any(map(reads_coordinates, outermost_loops(items.body)))
+        choices = [(TRUE, teams)] if is_across and is_sparse else self._team_sizes(items, teams, kernel_locals)
+        what = f"a team of threads for each outer iteration; {_lanes_along(features)}"
         if self.balance is not Balance.ROWS and (walks := segments_of(items)) and isinstance(walks[0].domain, Segment):
             items = self._without_long_rows(lets, items, walks[0].domain, teams)
-            what += "; a block a long row"
+            what += "; a whole block for each long row"
         self._note(what, self._choose(lets, items, choices))
 
     def _team_sizes(self, items: For, teams: Teams, kernel_locals: Sequence[Var]) -> list[tuple[Expr, Teams]]:
@@ -180,4 +191,4 @@ def _mean_length(segment: Segment) -> Expr:
 
 def _lanes_along(features: Sequence[For]) -> str:
     indices = dict.fromkeys(loop.index or loop.var.name for loop in features)
-    return f"lanes along {', '.join(indices)}" if indices else "no dense loop runs along memory"
+    return f"lanes run along {', '.join(indices)}" if indices else "no dense inner loop to give to lanes"

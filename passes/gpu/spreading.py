@@ -28,10 +28,12 @@ from sparsec.passes.gpu.batches import BATCH, Batches
 from sparsec.passes.gpu.collectives import WHOLE_WARP, across_block, across_warp, members
 from sparsec.passes.gpu.teams import Teams
 from sparsec.passes.loop.nests import is_on_host, outer_accumulators, with_own_accumulators
-from sparsec.passes.loop.predication import only_if
+from sparsec.passes.loop.predication import can_mask_rest, only_if, with_masked_rest
 from sparsec.passes.loop.strides import Strides
 
 _LOADS_IN_FLIGHT = 4
+_ENTRIES_IN_FLIGHT = 6
+"""For a thread that has a row to itself. Each needs a predicate, of which there are seven."""
 
 
 @dataclass(frozen=True)
@@ -183,7 +185,10 @@ class Team:
         def write(own: For) -> None:
             start, stop, step = own.domain.start, own.domain.stop, own.domain.step
             domain = Range(start + group * step, stop, step * groups)
-            self.code.add(replace(own, domain=domain, body=self._written(own.body, inner), unroll=_unroll(own)))
+            if self.size == 1 and can_mask_rest(own):
+                self.code.add(*with_masked_rest(own, _ENTRIES_IN_FLIGHT, self.code.names))
+            else:
+                self.code.add(replace(own, domain=domain, body=self._written(own.body, inner), unroll=_unroll(own)))
 
         self._combining(loop, place, write, lanes=False, groups=is_shared)
 

@@ -55,6 +55,21 @@ def feature_loops(tree: Tree, kernel_locals: Collection[Var]) -> Iterator[For]:
             yield from (inner for inner in common if is_feature(inner, kernel_locals) and not find(inner.body, For))
 
 
+def runs_along_memory(items: For) -> bool:
+    """Whether neighbouring items read neighbouring elements in their inner loops, as the rows of a diagonal do.
+
+    Then a thread an item reads whole lines, and lanes along an inner loop would not.
+    """
+    across = Strides(items)
+    read = [
+        (across.of(access.index), Strides(loop).of(access.index))
+        for loop in outermost_loops(items.body)
+        for access in memory_accesses(loop)
+        if across.changes(access.index) and isinstance(access, Load)
+    ]
+    return (1, None) in read and all(along_items == 1 for along_items, _ in read)
+
+
 def is_feature(loop: For, kernel_locals: Collection[Var]) -> bool:
     extent = loop.domain.stop
     is_short = (

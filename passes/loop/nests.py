@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from sparsec.ir.loop import Accumulate, Accumulator, Body, For, Iterations, Kernel, Let, Range, Reduce, Set, Stmt
+from sparsec.ir.loop import Accumulate, Accumulator, Body, For, Iterations, Kernel, Let, Load, Range, Reduce, Set, Stmt
 from sparsec.ir.node import Node, Tree, find, map_children, substitute, walk
-from sparsec.ir.scalar import ONE, ZERO, Binary, Const, Expr, Select, Var, product
+from sparsec.ir.scalar import ONE, ZERO, Binary, Cast, Const, Expr, Select, Var, product
 from sparsec.ir.steps import Steps
 from sparsec.ir.types import INDEX, DType
 from sparsec.ir.variables import defined_in, free_variables, written_buffers
@@ -61,6 +61,14 @@ def counts_up(loop: For, kernel_locals: Collection[Var]) -> bool:
     return (
         isinstance(domain, Range) and (domain.start, domain.step) == (ZERO, ONE) and is_on_host(domain, kernel_locals)
     )
+
+
+def reads_coordinates(loop: For) -> bool:
+    """Whether the loop runs over a sparse level's positions, and so starts by loading the coordinate at each."""
+    match loop.body:
+        case (Let(_, Cast(Load(buffer, position))), *_):
+            return position == loop.var and buffer.holds_coordinates
+    return False
 
 
 def strictest(*iterations: Iterations) -> Iterations:

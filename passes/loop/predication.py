@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from sparsec.ir.loop import Accumulate, Body, If, Let, Load, Search, Stmt
+from sparsec.ir.loop import Accumulate, Body, For, If, Let, Load, Search, Set, Stmt
 from sparsec.ir.node import Node, Tree, find, rewrite
-from sparsec.ir.scalar import Binary, BinaryOp, Const, Expr, select
-from sparsec.passes.builder import Names
+from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Const, Expr, Select, cast, select
+from sparsec.ir.types import DType
+from sparsec.passes.builder import Builder, Names
+from sparsec.passes.loop.nests import reads_coordinates
 
 
 def predicated(body: Body, names: Names) -> Body:
@@ -24,6 +26,30 @@ def predicated(body: Body, names: Names) -> Body:
         return Let(kept, node.condition), *(masked(statement, kept) for statement in node.if_true)
 
     return rewrite(body, flatten)
+
+
+def can_mask_rest(loop: For) -> bool:
+    is_of_unknown_length = not isinstance(loop.domain.stop, Const) and isinstance(loop.domain.step, Const)
+    return is_of_unknown_length and reads_coordinates(loop) and not loop.unroll and all(map(is_harmless, loop.body))
+
+
+def with_masked_rest(loop: For, count: int, names: Names) -> Body:
+    """Unroll a loop, and run the iterations that are left over at once, so that they wait for memory together."""
+    code, step = Builder(names), loop.domain.step
+    start, stop = code.let("start", loop.domain.start), code.let("stop", loop.domain.stop)
+
+    def iteration(position: Expr, kept: Expr) -> Body:
+        return names.refreshed((Let(loop.var, position), *(masked(statement, kept) for statement in loop.body)))
+
+    first = code.declare("first", start)
+    with code.while_(first + step * (count - 1) < stop):
+        code.add(*(statement for n in range(count) for statement in iteration(first + step * n, TRUE)))
+        code.add(Set(first, first + step * count))
+    with code.when(first < stop):
+        left = code.let("left", cast(stop - first, DType.I32))
+        for n in range(count - 1):
+            code.add(*iteration(first + step * n, code.let("kept", cast(step * n, DType.I32) < left) if n else TRUE))
+    return code.body
 
 
 def is_harmless(statement: Stmt) -> bool:
@@ -45,4 +71,6 @@ def only_if(statement: Stmt, kept: Expr) -> Stmt:
     if not isinstance(statement, Accumulate):
         return statement
     nothing = statement.accumulator.monoid.identity(statement.value.type)
-    return replace(statement, value=select(kept, statement.value, nothing))
+    if isinstance(value := statement.value, Select) and (value.if_false, value.condition.type) == (nothing, kept.type):
+        return replace(statement, value=select(kept & value.condition, value.if_true, nothing))
+    return replace(statement, value=select(kept, value, nothing))

@@ -30,7 +30,7 @@ class SparseVectorization(SchedulingPass):
     after = ("tile", "sparse-gpu-codegen", "sparse-cpu-codegen")
 
     vl: int | None = option(
-        None, "lanes a vector; by default, 16 bytes on a GPU and the host's width on the CPU", tries=_LENGTHS
+        None, "lanes a vector; by default, 16 bytes on a GPU and the host's width on the CPU", tries=(4, 8, 16, 2, 32)
     )
 
     def __post_init__(self) -> None:

@@ -17,6 +17,7 @@ from sparsec.ir.scalar import (
     Const,
     Expr,
     Var,
+    all_of,
     binary,
     cast,
     constant,
@@ -26,7 +27,7 @@ from sparsec.ir.support import Somewhere, Support, counts_zeros, sparse_patterns
 from sparsec.ir.tensor import Access, Index, Reduction, Where
 from sparsec.ir.types import INDEX, DType, Kind
 from sparsec.passes.builder import Builder
-from sparsec.passes.sparsify.levels import dense_position
+from sparsec.passes.sparsify.levels import Cursor, dense_position
 from sparsec.passes.sparsify.nest import Nest
 from sparsec.passes.sparsify.scope import Scope
 from sparsec.passes.sparsify.traversal import is_known
@@ -39,14 +40,29 @@ class Emitter:
     code: Builder
     order: Sequence[Index]
 
-    def nest(self, region: Support, uses: Sequence[Expr], iterations: Mapping[Index, Iterations]) -> Nest:
-        """Loops over `region` whose body will evaluate `uses`. What can be computed early is."""
+    def nest(
+        self, region: Support, uses: Sequence[Expr], iterations: Mapping[Index, Iterations], condition: Expr = TRUE
+    ) -> Nest:
+        """Loops over `region` whose body will evaluate `uses`, to no effect unless `condition` holds.
+
+        What can be computed early is.
+        """
 
         def hoist(scope: Scope) -> None:
             for expr in uses:
                 self._hoist(expr, scope)
 
-        return Nest(self.code, region, sparse_patterns(tuple(uses)), iterations, hoist)
+        def fetch(scope: Scope, pattern: Access, cursor: Cursor) -> Expr | None:
+            for access in dict.fromkeys(find(tuple(uses), Access)):
+                if access.pattern == pattern and access.tensor.stores_values:
+                    scope.values[access] = self._named(Load(access.tensor.values, cursor.position, cursor.present))
+            if not (test := _filler_tests(condition).get(pattern)):
+                return None
+            passes = self._named(self.value(test, scope))
+            scope.values[test] = TRUE
+            return passes
+
+        return Nest(self.code, region, sparse_patterns(tuple(uses)), iterations, hoist, fetch)
 
     def _hoist(self, expr: Node, scope: Scope) -> None:
         if isinstance(expr, Const | Var | Index) or expr in scope.values:
@@ -109,15 +125,17 @@ class Emitter:
 
     def _reduction(self, reduction: Reduction, scope: Scope) -> Expr:
         code, region, somewhere = self.code, visited_support(reduction), support(reduction)
+        condition, fillers = reduction.condition, _filler_tests(reduction.condition)
         result = Accumulator(code.names.var("acc", reduction.type), reduction.monoid)
         visits = Accumulator(code.names.var("visits"), Monoid.SUM)  # Cleaning up removes it where nothing reads it.
 
         def body(inner: Scope) -> None:
             self.contribute(reduction, inner, lambda value: code.add(Accumulate(result, value)))
-            code.add(Accumulate(visits, ONE if counts_zeros(reduction) else _is_entry(region, inner)))
+            is_entry = all_of([inner.may_hold(region), *(self.value(test, inner) for test in fillers.values())])
+            code.add(Accumulate(visits, ONE if counts_zeros(reduction) else cast(is_entry, INDEX)))
 
         indices = sorted(reduction.indices, key=self.order.index)
-        nest = self.nest(region, (reduction.condition, reduction.body), dict.fromkeys(indices, Iterations.REDUCTION))
+        nest = self.nest(region, (condition, reduction.body), dict.fromkeys(indices, Iterations.REDUCTION), condition)
         with code.reduce(result, visits):
             nest.visit(scope.nested(), indices, body)
         if isinstance(somewhere, Somewhere):
@@ -125,8 +143,18 @@ class Emitter:
         return _with_zeros(reduction, result.var, visits.var) if counts_zeros(reduction) else result.var
 
 
-def _is_entry(region: Support, scope: Scope) -> Expr:
-    return cast(scope.may_hold(region), INDEX)
+def _filler_tests(condition: Expr) -> dict[Access, Expr]:
+    """The parts of a condition that skip the zeros which fill an operand's blocks or diagonals, and are no entries."""
+    return {access: test for access, test in entry_tests(condition).items() if access.tensor.encoding.is_padded}
+
+
+def entry_tests(condition: Expr) -> dict[Access, Expr]:
+    """For each sparse operand that must be nonzero for the condition to hold, the part that asks so."""
+    match condition:
+        case Binary(BinaryOp.AND, left, right):
+            return entry_tests(left) | entry_tests(right)
+    tested = find(condition, Access)
+    return {tested[0]: condition} if tested and only_tests_entries(condition) else {}
 
 
 def _with_zeros(reduction: Reduction, result: Expr, visits: Expr) -> Expr:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from sparsec.ir.encodings import Dense, Diagonal, Encoding, Whole, dense, in_order
+from sparsec.ir.encodings import Dense, Encoding, Whole, WithinBlock, dense, in_order
 from sparsec.ir.node import find
 from sparsec.ir.scalar import Const, Expr
 from sparsec.ir.storage import TensorDecl
@@ -48,13 +48,19 @@ def is_affordable(index: Index, statement: Assign) -> bool:
     """Whether memory or time in proportion to the index's extent is spent anyway. If not, it may be 10^9 or more."""
     if isinstance(index.extent, Const) and index.extent.value.real <= _SMALL_EXTENT:
         return True
-    return any(
-        isinstance(level.format, Dense)
-        and not isinstance(level.axis, Diagonal)
-        and access.tensor.shape[level.axis.dimension] == index.extent
-        for access in accesses_of(statement)
-        for level in access.tensor.encoding.levels
-    ) or any(index in free_indices(access) and not access.tensor.is_sparse for access in find(statement.value, Access))
+    return index.extent in dense_extents(access.tensor for access in accesses_of(statement)) or any(
+        index in free_indices(access) and not access.tensor.is_sparse for access in find(statement.value, Access)
+    )
+
+
+def dense_extents(tensors: Iterable[TensorDecl]) -> set[Expr]:
+    """The extents of the dimensions that these tensors keep in a dense level."""
+    return {
+        tensor.shape[level.axis.dimension]
+        for tensor in tensors
+        for level in tensor.encoding.levels
+        if isinstance(level.format, Dense) and not isinstance(level.axis, WithinBlock)
+    }
 
 
 def temporary(name: str, value: Expr, indices: Sequence[Index], statement: Assign, *, sparse: bool) -> Access:

@@ -25,6 +25,8 @@ class Nest:
     """Visits each point at which `region` may hold, once, with every pattern's cursor moved as far as it can go.
 
     Points come in the order of their coordinates, except in an outermost union. `hoist` is called before each loop.
+    `fetch` may load a pattern's values at a slot before it is known to be an entry, so that the load need not wait.
+    If the body does nothing where that value is zero, as it is in padding, `fetch` returns the test for that.
     """
 
     code: Builder
@@ -32,6 +34,7 @@ class Nest:
     patterns: Sequence[Access]
     iterations: Mapping[Index, Iterations]
     hoist: Visit
+    fetch: Callable[[Scope, Access, Cursor], Expr | None]
     skips_points: bool = False
     """Whether the loops written so far leave any point out."""
     slots: list[Slot] = field(default_factory=list)
@@ -116,43 +119,54 @@ class Nest:
             return
 
         def bind(below: Cursor, coordinate: Expr, slot: Slot, in_range: Expr) -> None:
+            inner = scope.nested()
+            inner.point[index], inner.cursors[driver] = coordinate, below
+            levels = driver.tensor.encoding.levels
+            is_direct = all(isinstance(level.format, Dense) for level in levels[below.depth :])
+            if in_range != TRUE and is_direct and below.depth + depth(driver, scope.point, below.depth) == len(levels):
+                in_range = self.fetch(inner, driver, self._advanced(scope, driver, below, len(levels))) or in_range
             with self.code.when(in_range):
-                inner = scope.nested()
-                inner.point[index], inner.cursors[driver] = coordinate, below
                 enter(inner, slot)
 
-        def at_coordinate(below: Cursor, stored: Expr) -> None:
+        def at_coordinate(below: Cursor, stored: Expr, is_entry: Expr) -> None:
             slot = Slot(below.position, cursor.total)
             match cursor.level.axis:
                 case Diagonal(_, base):
                     coordinate = self.code.let(index.name, stored + scope.at_point(driver.subscripts[base]))
-                    bind(below, coordinate, slot, (coordinate >= 0) & (coordinate < index.extent))
+                    may_stray = driver.tensor.encoding.is_padded or below.depth < len(driver.tensor.encoding.levels)
+                    in_range = (coordinate >= 0) & (coordinate < index.extent) if may_stray else TRUE
+                    bind(below, coordinate, slot, is_entry & in_range)
                 case BlockOf(_, size):
-                    self._walk_block(scope, index, driver, below, stored * size, size, bind)
+                    with self.code.when(is_entry):
+                        self._walk_block(scope, index, driver, below, stored * size, size, bind)
                 case _:
                     is_made_up = driver.tensor.encoding.pads(cursor.depth)
-                    bind(below, stored, slot, stored < index.extent if is_made_up else TRUE)
+                    bind(below, stored, slot, stored < index.extent if is_made_up else is_entry)
 
         self._walk_level(cursor, index, cursor.level.extent(driver.tensor.shape), at_coordinate)
 
-    def _walk_level(self, cursor: Cursor, index: Index, extent: Expr, body: Callable[[Cursor, Expr], None]) -> None:
-        """One loop over a level's distinct coordinates under `cursor`; a dense level's stop at `extent`."""
+    def _walk_level(
+        self, cursor: Cursor, index: Index, extent: Expr, body: Callable[[Cursor, Expr, Expr], None]
+    ) -> None:
+        """One loop over a level's distinct coordinates under `cursor`; a dense level's stop at `extent`.
+
+        `body` gets the cursor, the coordinate, and whether that is a real one.
+        """
         code, iterations = self.code, self.iterations[index]
         if isinstance(cursor.level.format, Dense):
             with code.loop(index.name, extent, iterations, index.name) as place:
-                body(cursor.entered_dense(place), place)
+                body(cursor.entered_dense(place), place, TRUE)
             return
         children = cursor.children()
         with code.loop("p", children, iterations, index.name) as position:
             coordinate = code.let(index.name, cursor.coordinate_at(position))
             if not cursor.repeats:
-                with code.when(cursor.is_entry(coordinate)):
-                    body(cursor.entered(position), coordinate)
+                body(cursor.entered(position), coordinate, cursor.is_entry(coordinate))
                 return
             follows = position > children.start
             with code.when(~follows | unequal(cursor.coordinate_at(position - 1, follows), coordinate)):
                 run_stop = code.let("stop", Search(cursor.coordinates, position, children.stop, coordinate + 1))
-                body(cursor.entered(position, run_stop), coordinate)
+                body(cursor.entered(position, run_stop), coordinate, TRUE)
 
     def _walk_block(
         self,
@@ -180,9 +194,11 @@ class Nest:
             return
         cursor = self._advanced(scope, driver, block, within[0])
         is_dense = isinstance(cursor.level.format, Dense)
-        self._walk_level(
-            cursor, index, width, lambda below, at: at_place(below, at, TRUE if is_dense or is_whole else at < width)
-        )
+
+        def at_coordinate(below: Cursor, place: Expr, is_entry: Expr) -> None:
+            at_place(below, place, is_entry if is_dense or is_whole else is_entry & (place < width))
+
+        self._walk_level(cursor, index, width, at_coordinate)
 
     def _walk_list(
         self, scope: Scope, indices: Sequence[Index], driver: Access, enter: Callable[[Scope, Slot], None]

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from sparsec.diagnostics import did_you_mean
-from sparsec.ir.loop import For, Iterations, Kernel, Let, Load, Segment
+from sparsec.ir.loop import For, Iterations, Kernel, Segment
 from sparsec.ir.node import Node, find, map_children, rewrite
 from sparsec.ir.program import Program
-from sparsec.ir.scalar import Cast
 from sparsec.ir.tensor import Assign, Index, Repeat
 from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
 from sparsec.passes.builder import Names
 from sparsec.passes.loop.cleanup import cleaned
 from sparsec.passes.loop.merge_reductions import with_merged_reductions
-from sparsec.passes.loop.nests import map_kernels
+from sparsec.passes.loop.nests import map_kernels, reads_coordinates
 from sparsec.passes.sparsify.costs import CostModel
+from sparsec.passes.sparsify.layouts import dense_extents
 from sparsec.passes.sparsify.ordering import Planner
 from sparsec.passes.sparsify.statements import StatementLowering
 
@@ -29,17 +29,9 @@ class Strategy(Enum):
     ANY_STORAGE_ANY_LOOP = "any-storage-any-loop"
 
     def allows(self, loop: For, is_outermost: bool) -> bool:
-        is_dense = not isinstance(loop.domain, Segment) and not _reads_coordinates(loop)
+        is_dense = not isinstance(loop.domain, Segment) and not reads_coordinates(loop)
         by_storage = is_dense or self.value.startswith("any-storage")
         return self is not Strategy.NONE and by_storage and (is_outermost or self.value.endswith("any-loop"))
-
-
-def _reads_coordinates(loop: For) -> bool:
-    """Whether the loop runs over a sparse level's positions, and so starts by loading the coordinate at each."""
-    match loop.body:
-        case (Let(_, Cast(Load(buffer, position))), *_):
-            return position == loop.var and buffer.element.is_unsigned
-    return False
 
 
 @dataclass(frozen=True)
@@ -58,7 +50,9 @@ class Sparsification(SchedulingPass):
     name = "sparsification"
     stage = Stage.SPARSIFY
 
-    parallelization_strategy: Strategy = option(Strategy.ANY_STORAGE_ANY_LOOP, "which loops may run in parallel")
+    parallelization_strategy: Strategy = option(
+        Strategy.ANY_STORAGE_ANY_LOOP, "which loops may run in parallel", tries=(Strategy.ANY_STORAGE_OUTER_LOOP,)
+    )
     order: tuple[str, ...] = option((), "indices, outermost first; by default, the cheapest order")
 
     def run(self, program: Program, remarks: Remarks) -> Program:
@@ -72,7 +66,8 @@ class Sparsification(SchedulingPass):
             order = self.order if self.applies_to(statement.label) else ()
             return Planner(CostModel(statement), program.target.deterministic, order)
 
-        steps = StatementLowering(Names(program), remarks, planner_for).steps(program.steps)
+        affordable = dense_extents((*program.arguments, *program.constants, *program.results))
+        steps = StatementLowering(Names(program), remarks, planner_for, affordable).steps(program.steps)
         return replace(program, steps=rewrite(steps, self._finished))
 
     def _check_order(self, statements: list[Assign]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 from sparsec.ir.encodings import dense
@@ -18,6 +18,7 @@ from sparsec.passes.sparsify.assembly import assemble
 from sparsec.passes.sparsify.fused import Fused, lane_index, obstacle_to_sweep, plan_by_lanes, sweep
 from sparsec.passes.sparsify.in_place import share_all, write_in_place
 from sparsec.passes.sparsify.ordering import Plan, Planner
+from sparsec.passes.sparsify.restacking import restack
 from sparsec.passes.sparsify.row_views import with_row_views
 from sparsec.passes.sparsify.splitting import cheapest_plans
 from sparsec.passes.step_builder import StepBuilder
@@ -30,6 +31,7 @@ class StatementLowering:
     names: Names
     remarks: Remarks
     planner_for: Callable[[Assign], Planner]
+    dense_extents: Collection[Expr]
     _like: dict[TensorDecl, TensorDecl] = field(default_factory=dict)
     """The tensors that now have another's very positions."""
 
@@ -72,7 +74,8 @@ class StatementLowering:
             return self.steps(statements)
         steps = StepBuilder(self.names, fused.label)
         sweep(steps, statements)
-        self.remarks.applied(fused.label, f"one kernel for {', '.join(each.label for each in statements)}")
+        members = ("the repeat's condition" if each.label == _REPEAT else each.label for each in statements)
+        self.remarks.applied(fused.label, f"one kernel for {', '.join(members)}")
         return steps.steps
 
     def _forget(self, *tensors: TensorDecl) -> None:
@@ -118,8 +121,11 @@ class StatementLowering:
 
         planner = self.planner_for(statement)
         resolved, lanes = rewrite(statement, resolve), lane_index(statement) if by_lanes else None
-        plans = [plan_by_lanes(resolved, lanes)] if lanes else cheapest_plans(resolved, planner, self.names)
         self._forget(target)
+        if restack(steps, resolved, self.dense_extents):
+            self.remarks.applied(statement.label, f"{target.name} is filled row by row, with no sort")
+            return steps.steps
+        plans = [plan_by_lanes(resolved, lanes)] if lanes else cheapest_plans(resolved, planner, self.names)
         for plan in plans:
             self._remark(plan, planner)
             self._carry_out(steps, plan, planner)

@@ -61,9 +61,9 @@ def _is_level_known(access: Access, level: Level, bound: Bound) -> bool:
     return all(is_known(access.subscripts[dimension], bound) for dimension in level.dimensions)
 
 
-def depth(access: Access, bound: Bound) -> int:
-    """How many leading levels the bound indices determine."""
-    levels = access.tensor.encoding.levels
+def depth(access: Access, bound: Bound, first: int = 0) -> int:
+    """How many levels in a row, from `first` on, the bound indices determine."""
+    levels = access.tensor.encoding.levels[first:]
     return next((d for d, level in enumerate(levels) if not _is_level_known(access, level, bound)), len(levels))
 
 

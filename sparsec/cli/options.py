@@ -37,6 +37,7 @@ class Settings:
     strict: bool
     deterministic: bool
     tracer: Tracer
+    may_bind: bool = True
 
     def options(self, source: Source) -> Options:
         """What the driver needs: the target resolved, and the constants read."""
@@ -44,7 +45,7 @@ class Settings:
         present = targets.present_chip() if target == "cuda" and self.gpu_chip is None else None
         const = self._constants(source) if self.const else {}
         shared = self.pipeline, self.sizes, const, self.kernel, self.deterministic, self.strict
-        return Options(target, self.gpu_chip, *shared, default_chip=present)
+        return Options(target, self.gpu_chip, *shared, default_chip=present, may_bind=self.may_bind)
 
     def compile(self, source: Source, *, complete: bool = True) -> Compilation:
         return compile_source(source, self.options(source), self.tracer, complete=complete)
@@ -149,7 +150,11 @@ def compiling(default_target: str) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def with_settings(**given: Any) -> Any:
             tracer = Tracer(**{field.name: given.pop(field.name) for field in fields(Tracer) if field.init})
-            shared = {field.name: given.pop(field.name) for field in fields(Settings) if field.name != "tracer"}
+            shared = {
+                field.name: given.pop(field.name)
+                for field in fields(Settings)
+                if field.name not in ("tracer", "may_bind")
+            }
             outcome = command(settings=Settings(**shared, tracer=tracer), **given)
             tracer.report_timing()
             return outcome

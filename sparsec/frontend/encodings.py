@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from sparsec.diagnostics import Span, did_you_mean, error_at
 from sparsec.frontend import limits
 from sparsec.frontend.syntax import Layout, Name, NamedLayout, WrittenLayout
-from sparsec.ir import encodings
 from sparsec.ir.encodings import (
     Axis,
     BlockOf,
@@ -21,28 +20,7 @@ from sparsec.ir.encodings import (
     Whole,
     WithinBlock,
 )
-
-_ANY_RANK: dict[str, Callable[[int], Encoding]] = {
-    "dense": encodings.dense,
-    "colmajor": encodings.colmajor,
-    "coo": encodings.coo,
-    "csf": encodings.csf,
-    "sparse": encodings.csf,
-}
-_MATRICES = {
-    "csr": encodings.CSR,
-    "csc": encodings.CSC,
-    "dcsr": encodings.DCSR,
-    "dcsc": encodings.DCSC,
-    "ell": encodings.ELL,
-    "dia": encodings.DIA,
-}
-_FAMILIES: dict[str, tuple[Callable[..., Encoding], tuple[int, ...]]] = {
-    "bsr": (encodings.bsr, (4, 4)),
-    "sell": (encodings.sell, (32,)),
-    "nm": (encodings.nm, (2, 4)),
-}
-"""Encodings of matrices that take numbers, each with an example of those."""
+from sparsec.ir.named_encodings import ANY_RANK, FAMILIES, MATRICES
 
 
 def resolve(layout: Layout, rank: int, defined: Mapping[str, Layout]) -> Encoding:
@@ -62,8 +40,8 @@ def resolve(layout: Layout, rank: int, defined: Mapping[str, Layout]) -> Encodin
 
 def _named(layout: NamedLayout, rank: int, defined: list[str]) -> tuple[Encoding, int]:
     name, numbers = layout.name.lower(), layout.arguments
-    if name in _FAMILIES:
-        make, example = _FAMILIES[name]
+    if name in FAMILIES:
+        make, example = FAMILIES[name]
         if len(numbers) != len(example):
             plural = "s" * (len(example) > 1)
             hint = f"for example {name}({', '.join(map(str, example))})"
@@ -71,13 +49,13 @@ def _named(layout: NamedLayout, rank: int, defined: list[str]) -> tuple[Encoding
         encoding = make(*numbers)
         _check_level(encoding.levels, len(encoding.levels) - 1, layout.span)
         return encoding, 2
-    if name not in _ANY_RANK and name not in _MATRICES:
-        known = [*_ANY_RANK, *_MATRICES, *_FAMILIES]
+    if name not in ANY_RANK and name not in MATRICES:
+        known = [*ANY_RANK, *MATRICES, *FAMILIES]
         hint = did_you_mean(layout.name, defined) or did_you_mean(name, known) or f"the names are {', '.join(known)}"
         raise error_at(layout.span, f"unknown encoding {layout.name}", hint)
     if numbers:
         raise error_at(layout.span, f"{name} takes no numbers")
-    return (_MATRICES[name], 2) if name in _MATRICES else (_ANY_RANK[name](rank), rank)
+    return (MATRICES[name], 2) if name in MATRICES else (ANY_RANK[name](rank), rank)
 
 
 def checked_block(size: int, span: Span) -> int:

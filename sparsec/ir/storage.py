@@ -25,6 +25,11 @@ class Buffer(Node):
     element: DType
     space: Space = Space.GLOBAL
 
+    @property
+    def holds_coordinates(self) -> bool:
+        """Whether it is one of a tensor's `coordinates`."""
+        return self.name.rpartition(".")[2].startswith("crd")
+
 
 @dataclass(frozen=True)
 class TensorDecl:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -37,7 +38,7 @@ def command(spec: str, output: str, emit: str, settings: Settings) -> None:
     source = read_source(spec)
     if has_manifest(source.text):
         raise Error(f"{spec} is compiled already; `sparsec run` takes it")
-    text = _emitted(settings.compile(source), emit)
+    text = _emitted(replace(settings, may_bind=False).compile(source), emit)
     if output == _STDOUT:
         show(text)
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -52,7 +53,7 @@ def command(
     """
     for output in outputs:
         files.check_writable(_split(output)[1])
-    runnable = load_runnable(program, settings)
+    runnable = load_runnable(program, replace(settings, may_bind=False))
     manifest = runnable.manifest
     paths = _output_paths(outputs, manifest.name, manifest.results)
     check_names(expect, [result.name for result in manifest.results], f"{manifest.name} has no result")

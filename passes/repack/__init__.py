@@ -1,0 +1,1 @@
+"""Converting operands that are used many times to the encoding that their pattern favours."""

@@ -76,6 +76,8 @@ def test_completion(sparsec, monkeypatch, capsys):
     monkeypatch.setenv("_SPARSEC_COMPLETE", "bash_complete")
     for words, expected in (
         ("sparsec comp", "compile"),
+        ("sparsec ex", "explain"),
+        ("sparsec tune x.spec --bu", "--budget"),
         ("sparsec opt --pass-pipeline tile,rel", "tile,release-buffers"),
     ):
         monkeypatch.setenv("COMP_WORDS", words)

@@ -1,0 +1,1 @@
+"""Search for the pipeline that runs a program fastest on given operands."""

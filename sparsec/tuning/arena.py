@@ -1,0 +1,77 @@
+"""Where a candidate is checked against the reference, and timed in turns with the default pipeline's code."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from sparsec.api import Kernel
+from sparsec.diagnostics import Error
+from sparsec.driver import Compilation
+from sparsec.measure.timing import in_turns
+from sparsec.measure.trial import Trial
+from sparsec.reference import Verdict
+from sparsec.tensor import Array, Tensor
+from sparsec.tuning.moves import short_pipeline
+
+Operands = Mapping[str, Tensor | Array]
+
+_CONFIDENCE = 0.7
+
+
+class WrongResult(Error):
+    """A pipeline's result differs from the reference evaluator's."""
+
+
+@dataclass(frozen=True)
+class Race:
+    """A candidate's time as a share of the default's, in each of the turns that they took."""
+
+    ratios: tuple[float, ...] = (1.0,)
+    seconds: float | None = None
+    """Of one run. None if it was not timed."""
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.ratios)
+
+    @property
+    def bound(self) -> float:
+        """A ratio that most turns stay within, so that a few lucky ones win nothing."""
+        return sorted(self.ratios)[int(_CONFIDENCE * len(self.ratios))]
+
+
+class Arena:
+    """The device holds the operands twice: for the default, and for the latest candidate."""
+
+    def __init__(
+        self,
+        default: Compilation,
+        target: str,
+        inputs: Operands,
+        sizes: Mapping[str, int],
+        judge: Callable[[Operands], Verdict],
+    ) -> None:
+        self._target, self._inputs, self._sizes, self._judge = target, inputs, sizes, judge
+        self._default = self._checked(default)
+        self._latest: tuple[Compilation, Trial] | None = None
+
+    def race(self, candidate: Compilation, budget: float) -> Race:
+        """The simulator's time says nothing of a GPU's, so there every candidate that is right ties."""
+        if self._latest is None or self._latest[0] is not candidate:
+            self._latest = None
+            self._latest = candidate, self._checked(candidate)
+        if self._target == "sim":
+            return Race()
+        default, rival = in_turns([self._default.time, self._latest[1].time], budget)
+        ratios = tuple(mine / other for mine, other in zip(rival.batches, default.batches, strict=False) if other > 0)
+        return Race(ratios or (1.0,), rival.median)
+
+    def _checked(self, compilation: Compilation) -> Trial:
+        kernel = Kernel(compilation.manifest, compilation.binary, self._target, self._sizes)
+        trial = Trial(kernel, self._inputs)
+        if not (verdict := self._judge(trial.results())).ok:
+            pipeline = short_pipeline(compilation.runs)
+            raise WrongResult(f"the result of '{pipeline}' differs from the reference: {verdict.message}")
+        return trial

@@ -18,23 +18,24 @@ class Ratio:
     only: tuple[str, ...] | None = None
 
     @property
+    def name(self):
+        return f"{self.ours} over {self.peer}" + (f" on {', '.join(self.only)}" if self.only else "")
+
+    @property
     def heading(self):
-        return self.ours, f"/ {self.peer}"
+        return self.ours, f"over {self.peer}"
 
     @property
     def target(self):
         bounds = {"mean": self.mean, "each": self.each}
         return ", ".join(f"{what} {bound:.3g}x" for what, bound in bounds.items() if bound)
 
-    def sides(self):
-        return {self.ours, self.peer}
-
     def applies_to(self, row):
         return self.only is None or row["matrix"] in self.only
 
     def value(self, row, statistic):
-        sides = row["sides"]
-        return sides[self.peer][statistic] / sides[self.ours][statistic] if self.sides() <= sides.keys() else None
+        ours, peer = row["sides"].get(self.ours), row["sides"].get(self.peer)
+        return peer[statistic] / ours[statistic] if ours and peer else None
 
     def format(self, value):
         return f"{value:.2f}x"
@@ -55,6 +56,10 @@ class Limit:
     most: float | None = None
 
     @property
+    def name(self):
+        return self.figure
+
+    @property
     def heading(self):
         return self.figure, ""
 
@@ -62,11 +67,8 @@ class Limit:
     def target(self):
         return "" if self.most is None else f"at most {self.format(self.most)}"
 
-    def sides(self):
-        return set()
-
     def applies_to(self, row):
-        return self.figure in row["figures"] or bool(row["failed"])
+        return True
 
     def value(self, row, statistic):
         return row["figures"].get(self.figure)
@@ -92,7 +94,7 @@ def outcome(goal, rows, statistic="median", judged=True):
     else:
         verdict = "MISSED" if not goal.is_met(found) else "met" if found == values else "incomplete"
     return {
-        "goal": " ".join(goal.heading).strip(),
+        "goal": goal.name,
         "target": goal.target,
         "mean": goal.mean_of(found) if found else None,
         "verdict": verdict,

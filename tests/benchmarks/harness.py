@@ -1,6 +1,8 @@
 """What a suite is made of, and the method by which its sides are checked and timed."""
 
+import gc
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -8,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 import sparsec
+from sparsec.diagnostics import SparsecWarning
 from sparsec.measure.timing import in_turns, median_time, timer_on
 from sparsec.measure.trial import Trial
 from sparsec.passes.registry import default_passes
@@ -18,6 +21,8 @@ LIBGEN = "sparsifier{enable-gpu-libgen}"
 
 TOLERANCES = {"f16": 2e-3, "f32": 1e-4, "f64": 1e-11}
 """Relative to an element's magnitude plus the mean one."""
+_PEERS_POISON = -60000
+"""Not a NaN, which a library that multiplies the old result by zero would keep."""
 _SPINNING = 0.3
 """The seconds for which MKL's or a BLAS's threads may go on spinning."""
 
@@ -70,6 +75,7 @@ class Side:
     algorithm: str | None = None
     expected: Any = None
     alone: bool = False
+    work: Callable[[], Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +102,19 @@ class Machine:
 
     def size(self, full, tiny):
         return tiny if self.tiny else full
+
+    def synchronize(self):
+        self.device.enter()
+        try:
+            self.device.synchronize()
+        finally:
+            self.device.leave()
+
+    def tidy(self):
+        """Give back what the last case held. CuPy would keep it in a pool that sparsec cannot draw on."""
+        if self.target == "cuda":
+            gc.collect()
+            self.xp.get_default_memory_pool().free_all_blocks()
 
     def compile(self, spec, pipeline=None):
         return _compiled(spec, self.target, pipeline)
@@ -126,11 +145,11 @@ class Machine:
         def result():
             if out is None:
                 return work()
-            out[...] = float("nan")
+            out[...] = _PEERS_POISON
             work()
             return out
 
-        return Side(timer_on(self.device, work), result, **details)
+        return Side(timer_on(self.device, work), result, work=work, **details)
 
     def fastest(self, makers):
         """The best of a peer's algorithms, among those that it supports."""
@@ -190,4 +209,6 @@ def describe(fault):
 
 @cache
 def _compiled(spec, target, pipeline):
-    return sparsec.compile(spec, target, pipeline=pipeline, gpu_chip="sm_90" if target == "sim" else None)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", SparsecWarning)  # If a named pass did nothing, other code would take its name.
+        return sparsec.compile(spec, target, pipeline=pipeline, gpu_chip="sm_90" if target == "sim" else None)

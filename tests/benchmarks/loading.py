@@ -1,17 +1,14 @@
 """Time and peak memory of loading a large Matrix Market file, beside scipy.io.mmread on one thread.
 
-    python -m tests.benchmarks.loading [--entries N]
-
 Every load runs in a fresh process. Ours is charged its CPU time over all threads, or its wall time if that is longer.
-Exits with 1 if a load takes over 5x SciPy's time, or over 4x the memory of the matrix as f64 csr.
+Memory is measured against the matrix as f64 csr.
 """
 
-import argparse
 import multiprocessing
-import sys
 import tempfile
 import time
 import zlib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +16,10 @@ import scipy.io
 import scipy.sparse
 
 from sparsec.runtime.files import load
+from tests.benchmarks.goals import Limit
+from tests.benchmarks.harness import CPU, Case, Row, Suite
 
-TIME_LIMIT = 5
-MEMORY_LIMIT = 4
+ENTRIES = 10_000_000
 ENTRIES_A_ROW = 10
 KINDS = ("17 digits", "short reals", "integers", "pattern", "symmetric")
 
@@ -69,24 +67,27 @@ def in_fresh_process(function, *arguments):
         return pool.apply(function, arguments)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--entries", type=int, default=10_000_000)
-    entries = parser.parse_args().entries
-    print(f"{'values':12} {'sparsec':>9} {'mmread':>9} {'time':>6} {'memory':>7}")
-    within_limits = True
+def loading(machine, kind):
+    run = machine.size(in_fresh_process, lambda function, *arguments: function(*arguments))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "large.mtx")
-        for kind in KINDS:
-            in_fresh_process(generate, path, kind, entries)
-            theirs, expected = in_fresh_process(measure_scipy, path)
-            ours, found, memory = in_fresh_process(measure_ours, path)
-            if found != expected:
-                sys.exit(f"{kind}: the entries differ from SciPy's")
-            print(f"{kind:12} {ours:7.2f} s {theirs:7.2f} s {ours / theirs:5.1f}x {memory:6.1f}x", flush=True)
-            within_limits &= ours <= TIME_LIMIT * theirs and memory <= MEMORY_LIMIT
-    sys.exit(0 if within_limits else 1)
+        run(generate, path, kind, machine.size(ENTRIES, 1000))
+        theirs, expected = run(measure_scipy, path)
+        ours, found, memory = run(measure_ours, path)
+    assert found == expected, "the entries differ from SciPy's"
+    return Row(figures={"sparsec": ours, "mmread": theirs, "time": ours / theirs, "memory": memory})
 
 
-if __name__ == "__main__":
-    main()
+def cases(machine):
+    return [Case(kind, "", partial(loading, machine, kind)) for kind in KINDS]
+
+
+SUITES = (
+    Suite(
+        "loading",
+        f"reading a Matrix Market file of {ENTRIES:,} entries",
+        CPU,
+        cases,
+        (Limit("sparsec", " s"), Limit("mmread", " s"), Limit("time", "x", 5), Limit("memory", "x", 4)),
+    ),
+)

@@ -32,6 +32,8 @@ class Report:
         self.machine = machine
         ceiling = f"; a copy kernel moves {rate(machine['bandwidth'], 'B/s')}" if machine["bandwidth"] else ""
         _print(f"{machine['hardware']}{ceiling}")
+        if machine["tiny"]:
+            _print("The sizes are tiny: results are checked, but the figures mean nothing.")
 
     def add(self, suite, row):
         if suite.name not in self.suites:

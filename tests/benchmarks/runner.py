@@ -21,11 +21,12 @@ def events(suites, machine, only=(), skipped=0):
         labels = {"matrix": case.matrix, "variant": case.variant}
         yield "start", number, labels
         try:
+            machine.tidy()
             row = case.run()
         except Exception as fault:
             row = _row_of(fault)
         yield "end", number, labels | asdict(row)
-        if row.failed and not _is_sound(machine.device):
+        if row.failed and not _is_sound(machine):
             yield "broken", number, labels
 
 
@@ -82,13 +83,9 @@ def _row_of(fault):
     return Row(failed={"the case": describe(fault)})
 
 
-def _is_sound(device):
+def _is_sound(machine):
     try:
-        device.enter()
-        try:
-            device.synchronize()
-        finally:
-            device.leave()
+        machine.synchronize()
     except Error:
         return False
     return True

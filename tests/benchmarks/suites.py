@@ -1,9 +1,18 @@
 """Every suite, in the order in which they run. Two may share a name if they share no target."""
 
 from sparsec.diagnostics import Error
-from tests.benchmarks import cpu_products, spgemm
+from tests.benchmarks import costs, cpu_products, gpu_products, loading, programs, scaling, spgemm, tensor_cores
 
-SUITES = (*cpu_products.SUITES, *spgemm.SUITES)
+SUITES = (
+    *cpu_products.SUITES,
+    *gpu_products.SUITES,
+    *spgemm.SUITES,
+    *programs.SUITES,
+    *tensor_cores.SUITES,
+    *costs.SUITES,
+    *scaling.SUITES,
+    *loading.SUITES,
+)
 
 
 def suites_for(target, names=()):

@@ -1,0 +1,145 @@
+"""Dense, block-sparse and 2:4 products in f16, summed in f32, beside the vendor's libraries as PyTorch calls them."""
+
+from functools import partial
+
+from tests.benchmarks.goals import Ratio
+from tests.benchmarks.harness import GPU, LIBGEN, TOLERANCES, Absent, Case, Suite
+
+SPEC = "kernel product(A: f16[M, K] {}, B: f16[K, N]) -> (C: f16[M, N]) {{ C[i, j] = A[i, k] * B[k, j] }}"
+BLOCKS_KEPT = 0.1
+
+LESSER_PIPELINES = {
+    "1 stage": "g2s-stages=1 s2r-stages=1",
+    "2 stages": "g2s-stages=2",
+    "3 stages": "g2s-stages=3",
+    "4 stages": "g2s-stages=4",
+    "1 s2r stage": "s2r-stages=1",
+    "no warp roles": "warp-specialize=false",
+    "no async copy": "async-copy=false",
+    "no swizzle": "swizzle=false",
+}
+"""Each changes one level. What the default gains over it is that level's share."""
+
+
+class Product:
+    """Random square operands. A case prunes `a` before it races."""
+
+    def __init__(self, machine, size):
+        import torch
+
+        torch.manual_seed(0)
+        torch.backends.cuda.matmul.allow_tf32 = False
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+        self.machine, self.torch, self.size = machine, torch, machine.size(size, 128)
+        self.a, self.b = self.normal(self.size, self.size).half(), self.normal(self.size, self.size).half()
+
+    def normal(self, *shape):
+        return self.torch.randn(shape, device="cuda" if self.machine.target == "cuda" else "cpu")
+
+    def ours(self, encoding, a, pipeline=None):
+        return self.machine.ours(self.machine.compile(SPEC.format(encoding), pipeline), {"A": a, "B": self.b})
+
+    def cublas(self):
+        self.require_gpu()
+        out = self.torch.empty_like(self.b)
+        return self.machine.peer(lambda: self.torch.mm(self.a, self.b, out=out), out)
+
+    def without_overhead(self, work):
+        """PyTorch spends longer on some calls than their kernels take, so a replayed graph of the call competes too."""
+
+        def replayed():
+            graph = self.torch.cuda.CUDAGraph()
+            with self.torch.cuda.graph(graph):
+                out = work()
+            return self.machine.peer(graph.replay, out, algorithm="as a graph")
+
+        return self.machine.fastest([lambda: self.machine.peer(work), replayed])
+
+    def require_gpu(self):
+        if self.machine.target != "cuda":
+            raise Absent("it needs a GPU")
+
+    def race(self, sides):
+        return self.machine.race(sides, self.a.float() @ self.b.float(), TOLERANCES["f16"], self.torch.as_tensor)
+
+
+def dense(machine, size):
+    product = Product(machine, size)
+    return product.race({"sparsec": lambda: product.ours("dense", product.a), "cuBLAS": product.cublas})
+
+
+def blocks(machine, side):
+    product = Product(machine, 4096)
+    count = product.size // side
+    ranks = product.normal(count * count).argsort().reshape(count, count)
+    kept = ranks < max(1, round(BLOCKS_KEPT * count * count))
+    product.a *= kept.repeat_interleave(side, 0).repeat_interleave(side, 1)
+    stored = product.a.to_sparse_bsr((side, side))
+
+    def triton():
+        product.require_gpu()
+        from torch.sparse._triton_ops import bsr_dense_mm
+
+        return product.without_overhead(lambda: bsr_dense_mm(stored, product.b))
+
+    ours = partial(product.ours, f"bsr({side}, {side})", stored)
+    return product.race({"sparsec": ours, "cuBLAS": product.cublas, "bsr_dense_mm": triton})
+
+
+def two_of_four(machine):
+    product = Product(machine, 4096)
+    torch, size = product.torch, product.size
+    product.a *= (product.normal(size, size // 4, 4).argsort() < 2).reshape(size, size)
+
+    def cusparselt():
+        product.require_gpu()
+        compressed = torch._cslt_compress(product.a)
+        best = torch._cslt_sparse_mm_search(compressed, product.b)
+        return product.without_overhead(lambda: torch._cslt_sparse_mm(compressed, product.b, alg_id=best))
+
+    ours = partial(product.ours, "nm(2, 4)", product.a)
+    return product.race(
+        {"sparsec": ours, "cuBLAS": product.cublas, "cuSPARSELt": cusparselt, "gpu-libgen": partial(ours, LIBGEN)}
+    )
+
+
+def levels(machine):
+    product = Product(machine, 4096)
+    sides = {"default": partial(product.ours, "dense", product.a)}
+    for name, options in list(LESSER_PIPELINES.items())[: machine.size(None, 1)]:
+        sides[name] = partial(product.ours, "dense", product.a, machine.pipeline({"pipeline": options}))
+    return product.race(sides)
+
+
+def product_cases(machine):
+    yield from (Case(f"dense-{size}", "", partial(dense, machine, size)) for size in (2048, 4096))
+    yield from (Case(f"bsr-{side}", "", partial(blocks, machine, side)) for side in (64, 32))
+    yield Case("2:4", "", partial(two_of_four, machine))
+
+
+def level_cases(machine):
+    yield Case("dense-4096", "", partial(levels, machine))
+
+
+SUITES = (
+    Suite(
+        "tensor-cores",
+        "f16 products: dense, and at 4096 with a tenth of the blocks, or two of every four",
+        GPU,
+        product_cases,
+        (
+            Ratio("sparsec", "cuBLAS", each=0.95, only=("dense-2048", "dense-4096")),
+            Ratio("sparsec", "cuBLAS", each=4.1, only=("bsr-64",)),
+            Ratio("sparsec", "bsr_dense_mm", each=1, only=("bsr-64",)),
+            Ratio("sparsec", "cuBLAS", each=2.5, only=("bsr-32",)),
+            Ratio("sparsec", "cuSPARSELt", each=0.8, only=("2:4",)),
+        ),
+    ),
+    Suite(
+        "pipelining",
+        "the dense f16 product, beside itself with one level of pipelining changed",
+        GPU,
+        level_cases,
+        tuple(Ratio("default", name, each=1.93 if name == "1 stage" else None) for name in LESSER_PIPELINES),
+    ),
+)

@@ -9,6 +9,7 @@ from functools import cache, partial
 import numpy as np
 
 from sparsec.diagnostics import Error, SparsecWarning
+from sparsec.ir.library import Analyse, Call
 from sparsec.ir.manifest import Manifest
 from sparsec.ir.node import unexpected
 from sparsec.ir.scalar import Var
@@ -94,6 +95,10 @@ class Actions:
                 return self._loop(step)
             case Prepare():
                 return self.preparation(step).run
+            case Analyse() | Call():
+                from sparsec.runtime.library.actions import library_action
+
+                return library_action(step, self._device)
         unexpected(step)
 
     def preparation(self, step: Prepare) -> Preparation:

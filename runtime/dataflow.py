@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from sparsec.ir.library import Analyse
 from sparsec.ir.node import Tree, walk
 from sparsec.ir.scalar import Var
 from sparsec.ir.steps import Alias, Allocate, Branch, Define, Loop, Prepare, Read, Release, Step, Steps
@@ -47,6 +48,8 @@ def used(step: Step) -> set[Name]:
             return names_in((buffer, index))
         case Loop(count, _, condition):
             return names_in((count, condition))
+        case Analyse():
+            return names_in(step.used)
         case Release() | Prepare():
             return set()
     return names_in(step)
@@ -81,6 +84,8 @@ def _defined(step: Step) -> set[Name]:
     match step:
         case Allocate(target) | Alias(target) | Define(target) | Read(target):
             return names_in(target)
+        case Analyse():
+            return names_in(step.defined)
     return set()
 
 

@@ -34,6 +34,7 @@ from sparsec.ir.json_codecs import (
     sequence,
     variants,
 )
+from sparsec.ir.library_schema import library_steps
 from sparsec.ir.manifest import Manifest, Origin
 from sparsec.ir.node import unexpected
 from sparsec.ir.scalar import ZERO, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, UnaryOp, Var
@@ -173,6 +174,7 @@ STEP: Codec = variants(
     branch=record(steps.Branch, condition=EXPRESSION, if_true=STEPS, if_false=STEPS),
     loop=record(steps.Loop, count=EXPRESSION, test=STEPS, condition=EXPRESSION, body=STEPS, warning=TEXT),
     prepare=record(steps.Prepare, body=STEPS),
+    **library_steps(BUFFER, SCALAR, EXPRESSION, TYPE),
 )
 
 

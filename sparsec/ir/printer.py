@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 
+from sparsec.ir.library import Analyse, Call, Layout, Matrix, Operation
 from sparsec.ir.loop import (
     Accumulate,
     Ballot,
@@ -177,7 +178,25 @@ def _simple_step(node: Node) -> str | None:
             return f"read {scalar.name} = {buffer.name}[{format_expr(index)}]"
         case Check(condition, message, values):
             return f"check {format_expr(condition)} else {listed((message, *values))}"
+        case Analyse():
+            return _analysis(node)
+        case Call(plan, a, b, c, addend):
+            read = (*a, *b, addend) if addend else (*a, *b)
+            return f"call {plan.name}({listed(read)}) -> {listed(c)}"
     return None
+
+
+def _analysis(step: Analyse) -> str:
+    a = _matrix(step.a) if step.operation is Operation.PLAIN else f"{step.operation.value}({_matrix(step.a)})"
+    terms = f"{step.alpha} * " * (step.alpha != 1) + f"{a} * {_matrix(step.b)}"
+    terms += f" + {step.beta} * addend" * bool(step.beta)
+    routine = f"cusparse {step.routine.value} {step.algorithm.value}"
+    return f"analyse {listed(step.defined)} = {routine}: {terms} -> {_matrix(step.c)}, from {listed(step.buffers)}"
+
+
+def _matrix(matrix: Matrix) -> str:
+    block = f"({format_expr(matrix.block)})" * (matrix.layout in (Layout.BSR, Layout.SELL))
+    return f"{matrix.element}[{listed((matrix.rows, matrix.columns))}] {matrix.layout.value}{block}"
 
 
 def _simple_statement(node: Node) -> str | None:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 
+from sparsec.ir.library import Analyse
 from sparsec.ir.loop import (
     Accumulate,
     Body,
@@ -37,7 +38,7 @@ from sparsec.ir.types import INDEX
 from sparsec.ir.variables import defined_by
 
 # The modules whose nodes may stand in each place.
-_ON_HOST = frozenset({Expr.__module__, Buffer.__module__, Step.__module__})
+_ON_HOST = frozenset({Expr.__module__, Buffer.__module__, Step.__module__, Analyse.__module__})
 _IN_KERNELS = _ON_HOST | {Stmt.__module__}
 _IN_STATEMENTS = frozenset({Expr.__module__, Assign.__module__})
 _KNOWN = _IN_KERNELS | _IN_STATEMENTS
@@ -182,6 +183,11 @@ class _Verifier:
                 _require(buffer.space is Space.GLOBAL, "steps know only global buffers", step)
                 self.use_parts(step, _ON_HOST, buffer)
                 self.buffers.add(buffer.name)
+            case Analyse(plan, entries=entries):
+                self.use_parts(step, _ON_HOST, *step.defined)
+                self.buffers.add(plan.name)
+                if entries is not None:
+                    self.define(entries, _Role.SCALAR)
             case Release(buffer):
                 self.buffers.discard(buffer.name)
             case Define(scalar) | Read(scalar):

@@ -1,0 +1,1 @@
+"""`gpu-libgen`: products that cuSPARSE knows become calls of it."""

@@ -1,0 +1,150 @@
+"""Find the matrix products that a sum means. What the library can do with them is for `admission` to say."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from sparsec.ir.library import Routine
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.node import find
+from sparsec.ir.notation import format_expr
+from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Expr, all_of
+from sparsec.ir.support import condition_support, required, sparse_patterns, support
+from sparsec.ir.tensor import Access, Index, Reduction, Where, free_indices
+from sparsec.passes.libgen.factors import Factor, factorised, is_whole, multiplied, stored
+
+
+class Declined(Exception):
+    """Says why a sum stays with generated code."""
+
+
+@dataclass(frozen=True)
+class Product:
+    """`scale * sum(inner: a * b)`, with `a` over `row` and `inner`, and `b` over `inner` and `columns`.
+
+    The sum that it was found in is the product times `rest`, summed over `remaining` where `condition` holds.
+    """
+
+    routine: Routine
+    a: Expr
+    b: Expr
+    row: Index
+    inner: Index
+    columns: tuple[Index, ...]
+    scale: float
+    rest: tuple[Factor, ...]
+    remaining: tuple[Index, ...]
+    condition: Expr
+    mask: Access | None = None
+    """For SDDMM: elsewhere, the product does not matter."""
+
+    def within_sum(self, value: Expr) -> Expr:
+        body = multiplied((Factor(value), *self.rest), value.type)
+        if self.remaining:
+            return Reduction(Monoid.SUM, self.remaining, body, self.condition)
+        return body if self.condition == TRUE else Where(self.condition, body)
+
+
+def masks_of(expr: Expr, is_condition: bool = False) -> tuple[Access, ...]:
+    """The sparse patterns outside which `expr` is absent, or false."""
+    patterns = required(condition_support(expr) if is_condition else support(expr))
+    return tuple(each for each in patterns if set(free_indices(each)) <= set(free_indices(expr)))
+
+
+def readings(reduction: Reduction, masks: Sequence[Access]) -> Iterator[Product | Declined]:
+    """Each way to see a product in the sum, or why one fails. Outside any of `masks`, the sum does not matter."""
+    if reduction.monoid is not Monoid.SUM:
+        yield Declined(f"it reduces with {reduction.monoid.value}; cuSPARSE only sums")
+        return
+    scale, factors = factorised(reduction.body)
+    masks = (*masks, *masks_of(reduction.body), *masks_of(reduction.condition, is_condition=True))
+    for inner in reduction.indices:
+        try:
+            yield _product(reduction, inner, scale, factors, masks)
+        except Declined as reason:
+            yield reason
+
+
+def _product(
+    reduction: Reduction, inner: Index, scale: float, factors: Sequence[Factor], masks: Sequence[Access]
+) -> Product:
+    """What lacks `inner` leaves the sum. Of the others, those with the row's index make `a`, and the rest `b`."""
+    of, summed = reduction.type, [factor for factor in factors if inner in factor.indices]
+    conditions = _conjuncts(reduction.condition)
+    sparse = [each for each in masks if inner in free_indices(each)]
+    mask = None if sparse else _sampling_mask(summed, inner, masks)
+    leader = mask or _sparse_matrix(sparse)
+    row = next(index for index in free_indices(leader) if index != inner)
+    left, right = ([factor for factor in summed if (row in factor.indices) is side] for side in (True, False))
+    if not left or not right:
+        raise Declined(f"{leader.tensor.name} is not multiplied by a vector or a matrix along {_name(inner)}")
+    a, b = multiplied(left, of), multiplied(right, of)
+    if set(free_indices(a)) != {row, inner}:
+        raise Declined(f"{format_expr(a)} is not a matrix")
+    for condition in conditions:
+        if inner in free_indices(condition):
+            a = _restricted(a, condition)
+    columns = tuple(index for index in free_indices(b) if index != inner)
+    rest = tuple(factor for factor in factors if inner not in factor.indices)
+    remaining = tuple(index for index in reduction.indices if index != inner)
+    outer = [condition for condition in conditions if inner not in free_indices(condition)]
+    found = Product(Routine.SDDMM, a, b, row, inner, columns, scale, rest, remaining, all_of(outer), mask)
+    if mask:
+        return found
+    for other in masks:
+        if row in free_indices(other) and not set(columns).isdisjoint(free_indices(other)):
+            raise Declined(f"only the part at {other.tensor.name}'s entries is wanted, and cuSPARSE computes it all")
+    if (second := stored(b)) and second.access.tensor.is_sparse and len(columns) == 1:
+        return replace(found, routine=Routine.SPGEMM)
+    return replace(found, routine=Routine.SPMM if columns else Routine.SPMV)
+
+
+def _sparse_matrix(patterns: Sequence[Access]) -> Access:
+    for pattern in patterns:
+        if pattern.tensor.rank == 2 and is_whole(pattern):
+            return pattern
+    tensor = patterns[0].tensor
+    if tensor.rank == 2:
+        raise Declined(f"{format_expr(patterns[0])} is not the whole matrix")
+    raise Declined(f"{tensor.name} has rank {tensor.rank}; cuSPARSE multiplies sparse matrices")
+
+
+def _sampling_mask(summed: Sequence[Factor], inner: Index, masks: Sequence[Access]) -> Access:
+    if sparse := sparse_patterns(tuple(factor.value for factor in summed)):
+        raise Declined(f"the terms of the sum over {_name(inner)} are not multiples of {sparse[0].tensor.name}")
+    others = {index for factor in summed for index in factor.indices} - {inner}
+    for mask in masks:
+        if mask.tensor.rank == 2 and is_whole(mask) and set(mask.subscripts) == others:
+            return mask
+    raise Declined(f"the sum over {_name(inner)} has no sparse operand, and no sparse matrix samples it")
+
+
+def _restricted(a: Expr, condition: Expr) -> Expr:
+    """A condition that only repeats `a`'s own pattern can go. Any other makes `a` a computed matrix."""
+    return a if is_pattern(condition) and condition in masks_of(a) else Where(condition, a)
+
+
+def is_pattern(condition: Expr) -> bool:
+    """Whether it holds just where a sparse tensor has an entry."""
+    return isinstance(condition, Access) and not condition.tensor.stores_values
+
+
+def is_sampled_product(a: Expr) -> bool:
+    """Whether `a` is computed from an SDDMM's result, and is present at exactly the entries of its mask."""
+    conditions = [each.condition for each in find(a, Where)]
+    return (
+        any(access.like for access in find(a, Access))
+        and isinstance(support(a), Access)
+        and all(map(is_pattern, conditions))
+    )
+
+
+def _conjuncts(condition: Expr) -> list[Expr]:
+    if isinstance(condition, Binary) and condition.op is BinaryOp.AND:
+        return _conjuncts(condition.left) + _conjuncts(condition.right)
+    return [] if condition == TRUE else [condition]
+
+
+def _name(index: Index) -> str:
+    return index.name.partition(".")[0]

@@ -55,10 +55,15 @@ class StepBuilder:
 
     @contextmanager
     def for_each(
-        self, hint: str, count: Expr, iterations: Iterations = Iterations.PARALLEL, schedule: Node | None = None
+        self,
+        hint: str,
+        count: Expr,
+        iterations: Iterations = Iterations.PARALLEL,
+        schedule: Node | None = None,
+        unroll: int = 0,
     ) -> Iterator[tuple[Builder, Var]]:
         """A kernel of one loop."""
-        with self.kernel(hint, schedule=schedule) as code, code.loop("e", count, iterations) as element:
+        with self.kernel(hint, schedule=schedule) as code, code.loop("e", count, iterations, unroll=unroll) as element:
             yield code, element
 
     @contextmanager

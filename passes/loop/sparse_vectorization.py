@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from sparsec.ir.loop import Kernel
+from sparsec.ir.loop import For, Kernel
+from sparsec.ir.node import find
 from sparsec.ir.program import Program
 from sparsec.ir.steps import Steps
 from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
@@ -44,6 +45,9 @@ class SparseVectorization(SchedulingPass):
 
         def vectorize(kernel: Kernel) -> Steps:
             if not self.applies_to(kernel.label):
+                return (kernel,)
+            if (loops := find(kernel, For)) and all(loop.unroll == 1 for loop in loops):
+                reasons.setdefault(kernel.label, "its loops are meant to stay small")
                 return (kernel,)
             steps: Steps | None
             steps, what = for_target.vectorize_kernel(kernel, self.vl, program.target, names)

@@ -5,30 +5,35 @@ A product with a vector is bound by memory traffic, so an encoding wins by movin
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from sparsec.ir import encodings
-from sparsec.ir.encodings import Dense, Diagonal, Encoding, Level, Sliced, Whole
+from sparsec.ir.encodings import Diagonal, Encoding
 from sparsec.ir.loop import Accumulate, Accumulator, Range, Update
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.program import Target
-from sparsec.ir.scalar import FALSE, TRUE, ZERO, Const, Expr, Var, ceil_div, maximum, minimum, select
+from sparsec.ir.scalar import ZERO, Const, Expr, Var, ceil_div, maximum, minimum, select
 from sparsec.ir.steps import PROCESSORS, Define
-from sparsec.passes.sparsify.restacking import Rows, ranked_diagonals
+from sparsec.passes.sparsify.restacking import Rows, counted_blocks, ranked_diagonals
 from sparsec.passes.step_builder import StepBuilder
 
-_GPU_SLICE, _CPU_SLICE = 32, 8
-_OFFSET_WIDTH = 16
+_GPU_SLICE, _CPU_SLICE, _OFFSET_WIDTH = 32, 8, 16
 _ROWS_A_TOTAL = 128
 """Rows that are measured together, to keep the atomic updates few. A multiple of both slices."""
 _MOST_PADDING = 8
 """Slices may add one slot in this many, beyond which the compressed rows are as fast."""
 _SHORT_ROW, _LONGEST_ROW, _ROWS_A_PROCESSOR = 16, 256, 256
 """A GPU gives a row to one thread, which pays if the rows are short, or enough to keep all processors busy."""
+_SHORT_ON_CPU = 8
+"""In longer rows, the CPU's gathers set the pace, whatever the encoding."""
+_BLOCK = 3
+"""The unknowns at a node of a mesh in three dimensions, or half of them."""
 
 
 @dataclass(frozen=True)
 class Choice:
+    holds: Expr
     encoding: Encoding
     description: str
 
@@ -46,53 +51,70 @@ def choose(steps: StepBuilder, rows: Rows, target: Target, chosen: Var, may_fill
 
     `may_fill` admits encodings that store zeros where the matrix has no entry.
     """
-    source, height = rows.access.tensor, _GPU_SLICE if target.is_gpu else _CPU_SLICE
-    widths = {
-        "position_width": max(source.encoding.position_width, 32),
-        "coordinate_width": max(source.encoding.coordinate_width, 32),
-    }
-    slices = replace(encodings.sell(height), **widths)
-    offsets = Encoding(
-        (Level(Whole(0), Dense()), Level(Diagonal(1, 0), Sliced(height))), slices.position_width, _OFFSET_WIDTH
-    )
-    diagonals = replace(encodings.DIA, **widths)
+    choices = list((_on_gpu if target.is_gpu else _on_cpu)(steps, rows, may_fill))
+    number: Expr = ZERO
+    for place, choice in reversed(list(enumerate(choices, 1))):
+        number = select(choice.holds, place, number)
+    steps.add(Define(chosen, select(rows.entries > 0, number, 0)))
+    return choices
 
-    found = _measure(steps, rows, height)
-    is_busy = (found.longest <= _SHORT_ROW) | (rows.count >= PROCESSORS * _ROWS_A_PROCESSOR) & (
-        found.longest <= _LONGEST_ROW
-    )
-    suits_threads = (is_busy if target.is_gpu else TRUE) & (rows.entries > 0)
-    is_even = (found.slots <= rows.entries + rows.entries // _MOST_PADDING) & (found.slots <= slices.highest_position)
-    is_narrow = found.reach <= offsets.highest_coordinate(1)
-    value_bytes = source.dtype.bytes * source.stores_values
-    entry_bytes = value_bytes + select(is_narrow, _OFFSET_WIDTH // 8, slices.coordinate_width // 8)
 
-    def beats_entries(count: Expr) -> Expr:
+def _on_gpu(steps: StepBuilder, rows: Rows, may_fill: bool) -> Iterator[Choice]:
+    found, slices = _measure(steps, rows, _GPU_SLICE), _as_wide_as(rows, encodings.sell(_GPU_SLICE))
+    levels = slices.levels[0], replace(slices.levels[1], axis=Diagonal(1, 0))
+    offsets = replace(slices, levels=levels, coordinate_width=_OFFSET_WIDTH)
+    are_many = (rows.count >= PROCESSORS * _ROWS_A_PROCESSOR) & (found.longest <= _LONGEST_ROW)
+    suits_threads, is_narrow = (found.longest <= _SHORT_ROW) | are_many, found.reach <= offsets.highest_coordinate(1)
+    if may_fill:
+        coordinate_bytes = select(is_narrow, _OFFSET_WIDTH // 8, slices.coordinate_width // 8)
+        yield _diagonals(steps, rows, found, coordinate_bytes, suits_threads)
+    is_even = suits_threads & _is_even(rows, found, slices)
+    yield Choice(is_even & is_narrow, offsets, "slices with 16-bit offsets if its rows are even and near the diagonal")
+    yield Choice(is_even, slices, f"sell({_GPU_SLICE}) if they are only even")
+
+
+def _on_cpu(steps: StepBuilder, rows: Rows, may_fill: bool) -> Iterator[Choice]:
+    found, slices = _measure(steps, rows, _CPU_SLICE), _as_wide_as(rows, encodings.sell(_CPU_SLICE))
+    is_short = rows.entries <= rows.count * _SHORT_ON_CPU
+    if may_fill:
+        yield (diagonals := _diagonals(steps, rows, found, Const(slices.coordinate_width // 8), found.longest <= 12))
+        has_blocks = steps.define("has_blocks", 0)
+        with steps.when(~diagonals.holds & ~is_short):
+            stored = counted_blocks(steps, rows, _BLOCK, _BLOCK)[1] * _BLOCK**2
+            steps.add(Define(has_blocks, select(stored <= rows.entries + rows.entries // 3, 1, 0)))
+        blocks = _as_wide_as(rows, encodings.bsr(_BLOCK, _BLOCK))
+        yield Choice(has_blocks > 0, blocks, f"bsr({_BLOCK}, {_BLOCK}) if it nearly fills its blocks")
+    yield Choice(is_short & _is_even(rows, found, slices), slices, f"sell({_CPU_SLICE}) if its rows are short and even")
+
+
+def _as_wide_as(rows: Rows, encoding: Encoding) -> Encoding:
+    source = rows.access.tensor.encoding
+    positions, coordinates = max(source.position_width, 32), max(source.coordinate_width, 32)
+    return replace(encoding, position_width=positions, coordinate_width=coordinates)
+
+
+def _is_even(rows: Rows, found: _Statistics, slices: Encoding) -> Expr:
+    return found.slots <= minimum(rows.entries + rows.entries // _MOST_PADDING, slices.highest_position)
+
+
+def _diagonals(steps: StepBuilder, rows: Rows, found: _Statistics, coordinate_bytes: Expr, suits: Expr) -> Choice:
+    """Diagonals store no coordinates, which makes up for some zeros."""
+    source, diagonals = rows.access.tensor, _as_wide_as(rows, encodings.DIA)
+    given_bytes = rows.entries * (source.dtype.bytes * source.stores_values + coordinate_bytes)
+
+    def are_few(count: Expr) -> Expr:
         stored = count * rows.count
-        return (stored * source.dtype.bytes < rows.entries * entry_bytes) & (stored * 2 < rows.entries * 3)
+        return (stored * source.dtype.bytes < given_bytes) & (stored * 2 < rows.entries * 3)
 
     is_banded = steps.define("is_banded", 0)
-    fits = found.reach <= diagonals.highest_coordinate(0)
-    with steps.when(suits_threads & fits & beats_entries(found.longest) if may_fill else FALSE):
-        steps.add(Define(is_banded, select(beats_entries(ranked_diagonals(steps, rows)[1]), 1, 0)))
-    choices = [
-        *([(is_banded > 0, Choice(diagonals, "diagonals if it has few"))] if may_fill else []),
-        (
-            is_even & is_narrow,
-            Choice(offsets, f"slices of {height} rows with 16-bit offsets if its rows are even and near the diagonal"),
-        ),
-        (is_even, Choice(slices, f"sell({height}) if they are only even")),
-    ]
-    number: Expr = ZERO
-    for place, (condition, _) in reversed(list(enumerate(choices, 1))):
-        number = select(condition, place, number)
-    steps.add(Define(chosen, select(suits_threads, number, 0)))
-    return [choice for _, choice in choices]
+    with steps.when(suits & (found.reach <= diagonals.highest_coordinate(0)) & are_few(found.longest)):
+        steps.add(Define(is_banded, select(are_few(ranked_diagonals(steps, rows)[1]), 1, 0)))
+    return Choice(is_banded > 0, diagonals, "dia if it has few diagonals")
 
 
 def _measure(steps: StepBuilder, rows: Rows, height: int) -> _Statistics:
     totals, monoids = steps.allocate("statistics", 3, zeroed=True), (Monoid.SUM, Monoid.MAX, Monoid.MAX)
-    with steps.for_each("measure_rows", ceil_div(rows.count, _ROWS_A_TOTAL)) as (code, group):
+    with steps.for_each("measure_rows", ceil_div(rows.count, _ROWS_A_TOTAL), unroll=1) as (code, group):
         slots, longest, reach = own = [Accumulator(code.names.var("own"), monoid) for monoid in monoids]
         last = code.let("last", minimum((group + 1) * _ROWS_A_TOTAL, rows.count))
         with (

@@ -102,7 +102,8 @@ class Emitter:
     def _element(self, access: Access, scope: Scope) -> Expr:
         tensor = access.tensor
         if not tensor.is_sparse:
-            return Load(tensor.values, dense_position(tensor, tuple(map(scope.at_point, access.subscripts))))
+            point = (self.value(s, scope) if find(s, Access) else scope.at_point(s) for s in access.subscripts)
+            return Load(tensor.values, dense_position(tensor, tuple(point)))
         cursor = scope.cursor(access.pattern)
         return Load(tensor.values, cursor.position, cursor.present) if tensor.stores_values else cursor.present
 

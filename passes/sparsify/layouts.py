@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from sparsec.ir.encodings import Dense, Encoding, Whole, WithinBlock, dense, in_order
+from sparsec.ir.encodings import Dense, Encoding, Whole, WithinBlock, bsr, dense, in_order
 from sparsec.ir.node import find
 from sparsec.ir.scalar import Const, Expr
 from sparsec.ir.storage import TensorDecl
@@ -13,6 +13,7 @@ from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import Access, Assign, Index, free_indices
 
 _SMALL_EXTENT = 1 << 20
+_SMALLEST_TILE = 8
 
 
 def result_of(statement: Assign) -> Access:
@@ -71,6 +72,24 @@ def temporary(name: str, value: Expr, indices: Sequence[Index], statement: Assig
         encoding = _as_wide_as(statement, in_order(range(rank), int(rank > 1 and is_affordable(indices[0], statement))))
     tensor = TensorDecl(name, value.type.element, tuple(index.extent for index in indices), encoding)
     return Access(tensor, tuple(indices))
+
+
+def converted_copy(name: str, access: Access, indices: Sequence[Index], statement: Assign) -> Access:
+    """A tensor to hold an operand in another order. Blocks that are large enough for tiles stay whole."""
+    copy = temporary(name, access, indices, statement, sparse=access.tensor.is_sparse)
+    sides = {
+        access.subscripts[level.axis.dimension]: level.axis.size
+        for level in access.tensor.encoding.levels
+        if isinstance(level.axis, WithinBlock) and isinstance(level.format, Dense)
+    }
+    if (
+        access.tensor.is_sparse
+        and len(indices) == 2
+        and all(sides.get(index, 1) % _SMALLEST_TILE == 0 for index in indices)
+    ):
+        blocks = _as_wide_as(statement, bsr(*(sides[index] for index in indices)))
+        return replace(copy, tensor=replace(copy.tensor, encoding=blocks))
+    return copy
 
 
 def _as_wide_as(statement: Assign, encoding: Encoding) -> Encoding:

@@ -16,11 +16,11 @@ from sparsec.passes.sparsify import costs
 from sparsec.passes.sparsify.costs import CostModel
 from sparsec.passes.sparsify.emitter import only_tests_entries
 from sparsec.passes.sparsify.layouts import (
+    converted_copy,
     is_in_order,
     result_of,
     same_layout,
     storage_order,
-    temporary,
     with_features_last,
 )
 
@@ -76,7 +76,7 @@ class Plan:
                 indices = sorted(free_indices(access), key=self.order.index)
             elif not (indices := list(with_features_last(access, self.statement) or ())):
                 continue
-            copy = temporary(name(access.tensor.name), access, indices, self.statement, sparse=access.tensor.is_sparse)
+            copy = converted_copy(name(access.tensor.name), access, indices, self.statement)
             copies.append(Assign(copy.tensor, tuple(indices), access, self.statement.label))
             replacements[access] = copy
         return tuple(copies), replace(self, statement=substitute(self.statement, replacements), converted=())

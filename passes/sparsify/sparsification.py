@@ -67,7 +67,8 @@ class Sparsification(SchedulingPass):
             return Planner(CostModel(statement), program.target.deterministic, order)
 
         affordable = dense_extents((*program.arguments, *program.constants, *program.results))
-        steps = StatementLowering(Names(program), remarks, planner_for, affordable).steps(program.steps)
+        lowering = StatementLowering(Names(program), remarks, planner_for, affordable, not program.target.is_gpu)
+        steps = lowering.steps(program.steps)
         return replace(program, steps=rewrite(steps, self._finished))
 
     def _check_order(self, statements: list[Assign]) -> None:
@@ -81,7 +82,7 @@ class Sparsification(SchedulingPass):
                 raise BadOption("order", f"index {name} is named twice")
 
     def _finished(self, node: Node) -> Node:
-        if not isinstance(node, Kernel) or node.grid:
+        if not isinstance(node, Kernel) or node.grid or node.schedule:
             return node
         kernel = replace(node, body=with_merged_reductions(cleaned(node.body)))
         return self._restricted(kernel, is_outermost=True) if self.applies_to(node.label) else kernel

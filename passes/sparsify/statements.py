@@ -32,6 +32,7 @@ class StatementLowering:
     remarks: Remarks
     planner_for: Callable[[Assign], Planner]
     dense_extents: Collection[Expr]
+    on_host: bool
     _like: dict[TensorDecl, TensorDecl] = field(default_factory=dict)
     """The tensors that now have another's very positions."""
 
@@ -108,7 +109,7 @@ class StatementLowering:
     def _statement(self, statement: Assign, by_lanes: bool = False) -> Steps:
         steps, target = StepBuilder(self.names, statement.label), statement.target
         old = target
-        if any(isinstance(node, Access) and node.tensor == target for node in walk(statement.value)):
+        if any(isinstance(node, Access) and target in (node.tensor, node.like) for node in walk(statement.value)):
             old = replace(target, name=self.names.fresh(f"{target.name}.old"))
             share_all(steps, old, target)
         like = {old if key == target else key: old if value == target else value for key, value in self._like.items()}
@@ -117,7 +118,8 @@ class StatementLowering:
             if not isinstance(node, Access):
                 return node
             tensor = old if node.tensor == target else node.tensor
-            return replace(node, tensor=tensor, like=like.get(tensor))
+            anchor = old if node.like == target else node.like
+            return replace(node, tensor=tensor, like=like.get(anchor, anchor) if anchor else like.get(tensor))
 
         planner = self.planner_for(statement)
         resolved, lanes = rewrite(statement, resolve), lane_index(statement) if by_lanes else None
@@ -140,7 +142,7 @@ class StatementLowering:
                 self._carry_out(steps, replace(planner, wanted=(), may_convert=False).plan(copy), planner)
             steps.add(Prepare(tuple(converting)))
         if plan.statement.target.is_sparse and not plan.pattern:
-            assemble(steps, plan)
+            assemble(steps, plan, self.on_host)
         else:
             write_in_place(steps, with_row_views(steps, plan))
 

@@ -51,7 +51,8 @@ class Fuse(SchedulingPass):
         for label in dict.fromkeys(statement.label for statement in find(program, Assign)):
             if label in fusion.done:
                 remarks.applied(label, "; ".join(fusion.done[label]))
-            elif self.applies_to(label):
+            only_takes_in = all(note.startswith("takes in") for note in fusion.done.get(label, ()))
+            if self.applies_to(label) and only_takes_in and (label in fusion.reasons or label not in fusion.done):
                 remarks.declined(label, "; ".join(fusion.reasons.get(label, ["it is fused or rewritten already"])))
         return program if steps == program.steps else replace(program, steps=steps)
 

@@ -90,7 +90,7 @@ def presence(expr: Unary | Binary | Cast) -> Presence:
             return Presence(True, variable[:1] if 0 in variable else ())
     zeroed = [operand.value if isinstance(operand, Const) else 0 for operand in operands]
     is_nan = any(value != value for value in zeroed)
-    return ALWAYS if is_nan or ON_INTEGERS[expr.op](*zeroed) != 0 else Presence(False, variable)
+    return ALWAYS if is_nan or not variable or ON_INTEGERS[expr.op](*zeroed) != 0 else Presence(False, variable)
 
 
 def support(expr: Expr) -> Support:

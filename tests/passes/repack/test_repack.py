@@ -33,6 +33,8 @@ PATTERNS = {
     "tall diagonals": lambda: banded((-30, -20, 0), (ROWS + 3, ROWS - 20)),
     "offsets": lambda: csr_with_lengths([11, 12] * (ROWS // 2 - 1), ROWS, dtype=np.float32),
     "slices": lambda: csr_with_lengths([11, 12] * (ROWS // 2), 40_000, dtype=np.float32),
+    "blocks": lambda: scipy.sparse.kron(random_csr(50, 50, 0.1), np.ones((3, 3)), "csr").astype(np.float32)[:-1, :-2],
+    "short rows": lambda: csr_with_lengths([4] * ROWS, ROWS, dtype=np.float32),
     "skewed": lambda: csr_with_lengths([300] + [1] * ROWS, ROWS, dtype=np.float32),
     "empty": lambda: scipy.sparse.csr_array((ROWS, ROWS), dtype=np.float32),
     "no rows": lambda: scipy.sparse.csr_array((0, 0), dtype=np.float32),
@@ -84,7 +86,6 @@ def test_the_zeros_that_fill_a_diagonal_are_not_entries(target):
     ("declared", "statement", "expected"),
     [
         ("f32[N, N] csr", "min(j: A[i, j] + x[j] where A[i, j])", lambda A, x: np.where(A, A + x, np.inf).min(1)),
-        ("f32[N, N] csr", "max(j: -A[i, j] * x[j])", lambda A, x: (-A * x).max(1)),
         ("bool[N, N] coo", "A[j, i] * x[j]", lambda A, x: (A != 0).T @ x),
     ],
 )

@@ -109,7 +109,8 @@ class _Lowering:
     def _kernel(self, team: Team, blocks: Expr) -> Kernel:
         # Without a bound, ptxas saves registers by waiting for two wide loads before it issues the next two.
         is_wide = any(load.lanes > 1 for loop in find(team.code.body, For) for load in find(loop, Load))
-        min_blocks = int(is_wide and team.shape.rounds in (None, 1))
+        has_phases = len(find(self.items.body, Segment)) > 1  # There it would even spill some.
+        min_blocks = int((is_wide and team.shape.rounds in (None, 1)) or has_phases)
         name, body = self.names.fresh(self.kernel.name), without_dead_code(team.code.body)
         return Kernel(name, self.kernel.label, body, grid=Grid(blocks, self.teams.threads, min_blocks))
 

@@ -30,7 +30,9 @@ def predicated(body: Body, names: Names) -> Body:
 
 def can_mask_rest(loop: For) -> bool:
     is_of_unknown_length = not isinstance(loop.domain.stop, Const) and isinstance(loop.domain.step, Const)
-    return is_of_unknown_length and reads_coordinates(loop) and not loop.unroll and all(map(is_harmless, loop.body))
+    is_narrow = all(load.lanes == 1 for load in find(loop, Load))  # Several wide loads would take too many registers.
+    is_plain = reads_coordinates(loop) and not loop.unroll and all(map(is_harmless, loop.body))
+    return is_of_unknown_length and is_narrow and is_plain
 
 
 def with_masked_rest(loop: For, count: int, names: Names) -> Body:

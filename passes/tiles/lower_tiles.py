@@ -171,8 +171,8 @@ class _GpuLowering(_Lowering):
         return FmaUnit(self.b, self.division, self.product, tiles)
 
     def summary(self) -> str:
-        rows, columns = self.division.grid
-        return f"blocks of {self.division.threads} threads, with {rows}x{columns} warps on {self.division.engine.value}"
+        tile, warps = ("{}x{}".format(*shape) for shape in (self.product.accumulator.shape, self.division.grid))
+        return f"{tile} tiles: blocks of {self.division.threads} threads, {warps} warps on {self.division.engine.value}"
 
     def steps(self) -> Steps:
         if signals := list(dict.fromkeys(find(self.kernel.body, Signals))):

@@ -179,8 +179,6 @@ def _obstacle_to_asynchrony(copies: Sequence[TileCopy | BoxCopy], target: Target
     if target.capability < 80:
         return f"that needs sm_80 or later, not {target.chip}"
     for copy in copies:
-        if isinstance(copy, TileCopy) and not copy.source.is_contiguous:
-            return f"a tile of {copy.source.tensor} is not contiguous along either side"
         if isinstance(copy, BoxCopy) and copy.target.element.bytes < NARROWEST_ASYNC_BYTES:
             return f"the elements of {tensor_of(copy)} are narrower than {NARROWEST_ASYNC_BYTES} bytes"
     return None

@@ -32,20 +32,22 @@ class Preparation:
     steps: tuple[Step, ...] = ()
 
     def aligned(self, window: Window) -> Window:
-        """The window on an array whose rows are whole copies: the same memory if they are, else a padded copy."""
-        *outer, length = window.extents
-        unit = COPY_BYTES // window.element.bytes
-        fits = equal(length % unit, 0)
-        if fits == TRUE or not window.is_contiguous:
+        """The window on an array whose rows run along it in whole copies: the same memory if they do, else a copy."""
+        axis, unit = window.axes[window.minor], COPY_BYTES // window.element.bytes
+        length, apart = window.extents[axis], window.stride(window.minor)
+        fits = equal(length % unit, 0) if window.is_contiguous else FALSE
+        if fits == TRUE:
             return window
         padded, pitch = self.names.buffer(f"{window.tensor}.aligned", window.element), ceil_div(length, unit) * unit
+        outer, origin = ((*each[:axis], *each[axis + 1 :]) for each in (window.extents, window.origin))
 
         def element(_: Builder, row: Expr, column: Expr) -> Expr:
-            return Load(window.buffer, row * length + column, column < length)
+            return Load(window.buffer, (row // apart * length + column) * apart + row % apart, column < length)
 
         pad = self._tabulate("pad", padded, product(outer), pitch, element)
         self.steps += (pad if fits == FALSE else Branch(fits, (Alias(padded, window.buffer),), (pad,)),)
-        return replace(window, buffer=padded, extents=(*outer, pitch))
+        axes = (window.axes[0], len(outer)) if window.minor else (len(outer), window.axes[1])
+        return replace(window, buffer=padded, extents=(*outer, pitch), origin=(*origin, window.origin[axis]), axes=axes)
 
     def selector(self, tensor: TensorDecl) -> tuple[Buffer, tuple[Expr, Expr]]:
         """The places of a 2:4 matrix's entries, packed as `MultiplyAccumulate` describes, and their extents."""

@@ -46,7 +46,8 @@ def _types() -> dict[str, Scalar]:
         dtypes |= {f"b{8 * size}": f"u{size}", f"u{8 * size}": f"u{size}", f"s{8 * size}": f"i{size}"}
     dtypes |= {"f16": np.float16, "f32": np.float32, "f64": np.float64}
     plain = {name: Scalar(name, np.dtype(dtype)) for name, dtype in dtypes.items()}
-    return plain | {f"{name}x2": Scalar(f"{name}x2", plain[name].dtype, 2) for name in ("f16", "bf16", "s16", "u16")}
+    paired = ("f16", "bf16", "f32", "s16", "u16")
+    return plain | {f"{name}x2": Scalar(f"{name}x2", plain[name].dtype, 2) for name in paired}
 
 
 TYPES = _types()

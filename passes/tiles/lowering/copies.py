@@ -36,7 +36,7 @@ _AWAIT = "{ .reg .pred done; waiting: mbarrier.try_wait.parity.shared::cta.b64 d
 def copy_by_threads(b: Builder, copy: TileCopy, threads: int) -> None:
     """Neighbouring threads take neighbouring pieces. Rows are whole pieces, so each is inside the array or outside."""
     window, minor = copy.source, copy.source.minor
-    piece = COPY_BYTES // window.element.bytes if window.is_contiguous else 1
+    piece = COPY_BYTES // window.element.bytes
     height, width = window.shape[1 - minor], window.shape[minor]
     across = gcd(width // piece, threads, max(copy.target.ring.panel // piece, 8))
     down, thread = threads // across, small(THREAD)

@@ -8,7 +8,7 @@ import numpy as np
 from sparsec.runtime.simulator.decoder import Action, Builder, Decoder
 from sparsec.runtime.simulator.errors import Fault
 from sparsec.runtime.simulator.rounding import MODES, flush_subnormals, fused_multiply_add, narrow
-from sparsec.runtime.simulator.scalars import PRED, Array, Scalar, bits_of
+from sparsec.runtime.simulator.scalars import PRED, TYPES, Array, Scalar, bits_of
 
 Function = Callable[..., Array]
 
@@ -32,6 +32,9 @@ def _relu(values: Array) -> Array:
 
 def _finish(function: Function, scalar: Scalar, arity: int, decoder: Decoder) -> Action:
     clamped = with_clamps(function, decoder)
+    if narrow_name := decoder.take("f16", "bf16"):  # From sm_100 on, all operands but the addend may be halves.
+        sources = [*[TYPES[narrow_name]] * (arity - 1), scalar]
+        return decoder.compute(lambda *values: clamped(*(v.astype(scalar.dtype) for v in values)), scalar, sources)
     if not decoder.take("ftz"):
         return decoder.compute(clamped, scalar, [scalar] * arity)
     return decoder.compute(

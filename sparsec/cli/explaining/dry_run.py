@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 from sparsec.api.staging import as_bytes
 from sparsec.cli.inputs import Inputs
 from sparsec.driver import Compilation
+from sparsec.ir.library import Analyse, Call
 from sparsec.ir.manifest import Manifest
 from sparsec.ir.node import find
 from sparsec.ir.scalar import ONE, Expr, Var
-from sparsec.ir.steps import PROCESSORS, Alias, Allocate, Branch, Define, Launch, Loop, Prepare, Read, Step, Steps
+from sparsec.ir.steps import PROCESSORS, Alias, Branch, Define, Launch, Loop, Prepare, Read, Step, Steps
 from sparsec.ir.storage import Buffer
 from sparsec.runtime import dataflow
 from sparsec.runtime.device import Device, Memory
@@ -81,7 +82,7 @@ class _Instrumenter:
         self._uses = dataflow.uses(steps)
         self._uses.update((Var, count.name) for result in manifest.results for count in result.stored_counts())
         self._aliases = [{alias.buffer.name, alias.source.name} for alias in find(steps, Alias)]
-        self._writable = {step.buffer.name for step in (*find(steps, Allocate), *find(steps, Alias))}
+        self._writable = set(dataflow.of_kind(dataflow.definitions(steps), Buffer))
         self._needed: set[str] = set()
 
     def steps(self, steps: Steps, around: Place) -> Steps:
@@ -95,6 +96,10 @@ class _Instrumenter:
         match step:
             case Launch(blocks=blocks):
                 return (note(blocks), step) if self._is_needed(step) else (note(blocks),)
+            case Call() | Analyse(entries=None):
+                return (note(ONE), step) if self._is_needed(step) else (note(ONE),)
+            case Analyse():
+                self._need({buffer.name for buffer in find(step, Buffer)})
             case Read(scalar, buffer):
                 self._need({buffer.name})
                 return step, note(scalar)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from sparsec.cli.explaining.dry_run import Place, Trace
 from sparsec.cli.explaining.text import Notation, clauses, counted, wrapped
+from sparsec.ir.library import Analyse, Call
 from sparsec.ir.manifest import Manifest
 from sparsec.ir.node import find
 from sparsec.ir.printer import format_node
@@ -53,6 +54,10 @@ class Outline:
         match step:
             case Launch():
                 return [_Line(depth, f"{step.kernel}: ", self._grid(step, value), value is not None and value > 0)]
+            case Analyse(routine=routine, algorithm=algorithm, label=label):
+                return [line("library: ", f"analyse {label} as {routine.value}, algorithm {algorithm.value}")]
+            case Call(label=label):
+                return [line("library: ", f"compute {label}")]
             case Read(scalar):
                 found = "" if value is None else f": {value:,}"
                 return [line("", f"wait, and read {self._notation.whole(scalar)}{found}")]

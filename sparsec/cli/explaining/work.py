@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 
 from sparsec.cli.console import table
 from sparsec.cli.explaining.text import Notation
@@ -12,6 +13,8 @@ from sparsec.ir.node import find
 from sparsec.ir.printer import format_declaration
 from sparsec.ir.scalar import Const, Expr, Var, evaluate
 from sparsec.ir.storage import TensorDecl
+from sparsec.passes.gpu_target import GpuTarget
+from sparsec.passes.tensor.canonicalize import Canonicalize
 
 
 def storage_lines(compilation: Compilation, notation: Notation, scalars: Mapping[str, int]) -> list[str]:
@@ -38,7 +41,9 @@ def _bytes_of(tensor: TensorDecl) -> Expr:
 def work_lines(compilation: Compilation, given: Inputs) -> Iterator[str]:
     from sparsec.measure.work import least_work  # The reference evaluator is slow to import.
 
-    work = least_work(compilation.parsed, given.values, given.sizes)
+    # The order in which products are contracted changes their work; what later passes do does not.
+    ordering = list(takewhile(lambda run: isinstance(run.pass_, GpuTarget | Canonicalize), compilation.runs))
+    work = least_work(ordering[-1].after if ordering else compilation.parsed, given.values, given.sizes)
     counted = {label: flops for label, flops in work.statements.items() if flops}
     rows = [("bytes", f"{work.bytes:,}", "each operand read once and each result written once")]
     rows += [("flops", f"{work.flops:,}", f"{work.flops / work.bytes:.3g} a byte" if work.bytes else "")]

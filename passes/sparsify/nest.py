@@ -33,8 +33,8 @@ class Nest:
     region: Support
     patterns: Sequence[Access]
     iterations: Mapping[Index, Iterations]
-    hoist: Visit
-    fetch: Callable[[Scope, Access, Cursor], Expr | None]
+    hoist: Visit = lambda _: None
+    fetch: Callable[[Scope, Access, Cursor], Expr | None] = lambda *_: None
     skips_points: bool = False
     """Whether the loops written so far leave any point out."""
     slots: list[Slot] = field(default_factory=list)

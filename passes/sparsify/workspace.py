@@ -136,7 +136,7 @@ class _Rows:
         outermost, *others = self.head
         with self.steps.kernel("list_rows") as code:
             iterations = dict.fromkeys(others, Iterations.SEQUENTIAL) | {outermost: Iterations.PARALLEL}
-            nest = Nest(code, self.plan.region, sparse_patterns(self.plan.uses), iterations, lambda _: None)
+            nest = Nest(code, self.plan.region, sparse_patterns(self.plan.uses), iterations)
 
             def at_slot(scope: Scope) -> None:
                 slot = nest.slots[-1].number

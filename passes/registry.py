@@ -13,6 +13,9 @@ from sparsec.passes.libgen.gpu_libgen import GpuLibgen
 from sparsec.passes.loop.release_buffers import ReleaseBuffers
 from sparsec.passes.loop.sparse_vectorization import SparseVectorization
 from sparsec.passes.primitives.lower import LowerPrimitives
+from sparsec.passes.pruning.lower_boxes import LowerBoxes
+from sparsec.passes.pruning.propagate_sparsity import PropagateSparsity
+from sparsec.passes.pruning.specialize_pattern import SpecializePattern
 from sparsec.passes.repack.repack import Repack
 from sparsec.passes.sparsify.sparsification import Sparsification
 from sparsec.passes.tensor.canonicalize import Canonicalize
@@ -26,8 +29,10 @@ from sparsec.passes.tiles.tile import Tile
 _USUAL_ORDER: tuple[type[Pass], ...] = (
     GpuTarget,
     Canonicalize,
+    PropagateSparsity,
     Fuse,
     GpuLibgen,
+    SpecializePattern,
     Repack,
     Sparsification,
     Tile,
@@ -37,6 +42,7 @@ _USUAL_ORDER: tuple[type[Pass], ...] = (
     Promote,
     Tensorize,
     Pipeline,
+    LowerBoxes,
     LowerPrimitives,
     LowerTiles,
     LowerToThreads,

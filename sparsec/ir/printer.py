@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import fields
 
 from sparsec.ir.library import Analyse, Call, Layout, Matrix, Operation
+from sparsec.ir.boxes import Cover, SparseBoxes
 from sparsec.ir.loop import (
     Accumulate,
     Ballot,
@@ -91,6 +92,8 @@ def _lines(node: Node) -> Lines:
         case Loop(count, test, condition, body):
             header = f"repeat {format_expr(count)}"
             yield from _indented(header, [*_each(test), f"break unless {format_expr(condition)}", *_each(body)])
+        case Cover() | SparseBoxes():
+            yield from node.lines()
         case Prepare(body):
             yield from _block("prepare", body)
         case If(condition, if_true, if_false) | Branch(condition, if_true, if_false):

@@ -1,0 +1,182 @@
+"""Reads a statement as a product with a constant pattern, whatever the names and order of its indices."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from sparsec.ir.encodings import CSR, Encoding, Sliced
+from sparsec.ir.monoids import Monoid
+from sparsec.ir.node import find, substitute
+from sparsec.ir.scalar import TRUE, ZERO, Binary, BinaryOp, Cast, Expr, Var, constant
+from sparsec.ir.support import required, sparse_patterns, support
+from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where, free_indices
+from sparsec.ir.types import DType, Kind
+from sparsec.passes.pruning.constants import Constants, length_of
+from sparsec.passes.pruning.empty_rows import with_empty_rows_tested
+from sparsec.passes.pruning.facts import Knowledge, Points
+from sparsec.passes.sparsify.layouts import storage_order
+from sparsec.tensor import Tensor
+
+_SUMMED_TYPES = (DType.F32, DType.F64, DType.I32, DType.I64)
+
+
+class Declined(Exception):
+    """Says why a statement is left to general code."""
+
+
+@dataclass(frozen=True)
+class Spmm:
+    """`statement` holds `reduction`, which means the sum of `entries[row, column] * operand[column, across...]`."""
+
+    statement: Assign
+    reduction: Reduction
+    name: str
+    entries: Tensor
+    operand: Expr
+    row: Index
+    column: Index
+    across: tuple[Index, ...]
+
+    @property
+    def summed(self) -> DType:
+        return self.reduction.type.element
+
+    @property
+    def stored(self) -> Access | None:
+        """The operand, if it is a tensor as it lies in memory."""
+        return plain(self.operand, {self.column, *self.across})
+
+
+@dataclass(frozen=True)
+class Sddmm:
+    """`statement` is absent outside `mask`, and holds `reduction`, the sum of `left[row, d] * right[column, d]`.
+
+    Its entries are listed as `encoding` does it.
+    """
+
+    statement: Assign
+    reduction: Reduction
+    mask: Access
+    entries: Tensor
+    encoding: Encoding
+    left: Access
+    right: Access
+
+    @property
+    def summed(self) -> DType:
+        return self.reduction.type.element
+
+
+def recognize(statement: Assign, constants: Constants) -> Spmm | Sddmm:
+    patterns = sparse_patterns(statement)
+    if not any(constants.is_sparse(each.tensor) for each in patterns):
+        raise Declined("it reads no sparse constant")
+    if unknown := [each.tensor.name for each in patterns if not constants.is_sparse(each.tensor)]:
+        raise Declined(f"the pattern of {unknown[0]} is not constant")
+    reductions = list(dict.fromkeys(find(statement, Reduction)))
+    if len(reductions) != 1 or reductions[0].monoid is not Monoid.SUM or len(reductions[0].indices) != 1:
+        raise Declined("it is no matrix product: that has one sum, over one index")
+    (reduction,) = reductions
+    if reduction.type not in _SUMMED_TYPES:
+        raise Declined(f"it sums in {reduction.type}")
+    if any(reduction.indices[0] in free_indices(each) for each in patterns):
+        return _spmm(statement, reduction, constants)
+    return _sddmm(statement, reduction, constants)
+
+
+def plain(factor: Expr, indices: set[Index]) -> Access | None:
+    """The dense tensor of numbers that `factor` is, if it has each of these indices once."""
+    access = factor.operand if isinstance(factor, Cast) else factor
+    if not isinstance(access, Access) or access.tensor.is_sparse or not access.tensor.encoding.is_permutation:
+        return None
+    is_whole = all(isinstance(each, Index) for each in access.subscripts) and access.tensor.shape == tuple(
+        index.extent for index in free_indices(access)
+    )
+    fits = is_whole and set(access.subscripts) == indices and access.type.kind in (Kind.INTEGER, Kind.REAL)
+    return access if fits else None
+
+
+def _factors(expr: Expr) -> list[Expr]:
+    if isinstance(expr, Binary) and expr.op is BinaryOp.MUL:
+        return _factors(expr.left) + _factors(expr.right)
+    return [expr]
+
+
+def _spmm(statement: Assign, reduction: Reduction, constants: Constants) -> Spmm:
+    knowledge, (column,), target = Knowledge(constants), reduction.indices, statement.target
+    terms = knowledge.terms(reduction)
+    if terms is None or length_of(column.extent) is None:
+        raise Declined("its sum does not run over the entries of one constant matrix")
+    if target.is_sparse or not target.encoding.is_permutation:
+        raise Declined("its result is not plainly dense")
+    if sparse_patterns(substitute(statement.value, {reduction: ZERO})):
+        raise Declined("it reads a sparse operand outside its sum")
+    row, weights, scales, operands = terms.row, [], [], []
+    for factor in _factors(reduction.body):
+        if column not in free_indices(factor) and not sparse_patterns(factor):
+            scales.append(factor)
+        elif _is_constant(factor, {row, column}, constants):
+            weights.append(factor)
+        else:
+            operands.append(factor)
+    across = [index for index in statement.indices if index != row]
+    operand = reduce(operator.mul, operands) if operands else ZERO
+    if not across or set(free_indices(operand)) != {column, *across} or sparse_patterns(operand):
+        raise Declined(f"it does not multiply {terms.weights.tensor.name} by a dense matrix")
+    if not _is_constant(reduction.condition, {row, column}, constants):
+        raise Declined("the condition of its sum is not constant")
+    pattern = constants.entries(terms.weights.tensor)
+    coords = pattern.coords[[terms.weights.subscripts.index(index) for index in (row, column)]].astype(np.int64)
+    points = Points({row: coords[0], column: coords[1]}, pattern.nnz)
+    weight = knowledge.of(reduce(operator.mul, weights, constant(1, reduction.type)), points)
+    holds = knowledge.of(reduction.condition, points)
+    if not (weight.known & holds.known).all():
+        raise Declined(f"{terms.weights.tensor.name} holds an infinity or a NaN")
+    kept = holds.value & ~weight.absent
+    if not kept.any():
+        raise Declined(f"{terms.weights.tensor.name} has no entries")
+    entries = Tensor(coords[:, kept], weight.value[kept], (terms.length, length_of(column.extent) or 0))
+    bare = Reduction(Monoid.SUM, (column,), operand, Cast(terms.weights, DType.BOOL))
+    value = substitute(statement.value, {reduction: reduce(operator.mul, [*scales, bare])})
+    value = with_empty_rows_tested(value, bare, terms.weights, row, terms.counts(~terms.facts.absent) > 0, constants)
+    if stored := plain(operand, {column, *across}):
+        across = [index for index in storage_order(stored) if index != column]
+    name = terms.weights.tensor.name.partition(".")[0]
+    return Spmm(replace(statement, value=value), bare, name, entries, operand, row, column, tuple(across))
+
+
+def _is_constant(expr: Expr, indices: set[Index], constants: Constants) -> bool:
+    are_known = all(access.tensor in constants for access in find(expr, Access)) and not find(expr, Var)
+    return are_known and indices.issuperset(free_indices(expr))
+
+
+def _sddmm(statement: Assign, reduction: Reduction, constants: Constants) -> Sddmm:
+    (depth,), (mask, *others), target = reduction.indices, sparse_patterns(statement), statement.target
+    is_sampled = mask in required(support(statement.value)) and set(mask.subscripts) == set(statement.indices)
+    if others or target.rank != 2 or mask.tensor.rank != 2 or not is_sampled:
+        raise Declined("it is no product of two matrices that one constant mask samples")
+    encoding = target.encoding if target.is_sparse else CSR
+    for each in (encoding, mask.tensor.encoding):
+        if each.is_padded or not each.is_permutation or isinstance(each.levels[-1].format, Sliced):
+            raise Declined("its mask or its result is stored with padding")
+    factors = _factors(reduction.body)
+    operands = [factor for factor in factors if depth in free_indices(factor)]
+    sides = [[plain(factor, {index, depth}) for factor in operands] for index in statement.indices]
+    left, right = (next(filter(None, side), None) for side in sides)
+    if len(operands) != 2 or not left or not right or depth in free_indices(reduction.condition):
+        raise Declined("its sum is not over two dense matrices as they are stored")
+    pattern = constants.entries(mask.tensor)
+    if not pattern.nnz or not all(length_of(index.extent) for index in statement.indices):
+        raise Declined(f"{mask.tensor.name} has no entries, or too long a side")
+    axes = [mask.subscripts.index(index) for index in statement.indices]
+    coords = pattern.coords[axes].astype(np.int64)
+    order = np.lexsort(coords[[level.axis.dimension for level in reversed(encoding.levels)]])
+    entries = Tensor(coords[:, order], pattern.values[order], [pattern.shape[axis] for axis in axes])
+    bare = Reduction(Monoid.SUM, (depth,), operands[0] * operands[1])
+    scaled = reduce(operator.mul, [*(factor for factor in factors if factor not in operands), bare])
+    guarded = scaled if reduction.condition == TRUE else Where(reduction.condition, scaled)
+    return Sddmm(substitute(statement, {reduction: guarded}), bare, mask, entries, encoding, left, right)

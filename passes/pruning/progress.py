@@ -1,0 +1,18 @@
+"""A progress bar for slow passes: on a terminal only, and only once a second has passed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+_DELAY_SECONDS = 1.0
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[], object]]:
+    """Gives a function that counts one of `total` pieces as done."""
+    layout = "{l_bar}{bar}| {elapsed}<{remaining}"
+    with tqdm(desc=label, total=total, delay=_DELAY_SECONDS, leave=False, bar_format=layout, disable=None) as bar:
+        yield bar.update

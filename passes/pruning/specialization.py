@@ -1,0 +1,188 @@
+"""Specialising a whole program: layouts that neighbouring layers agree on, then a cover for each product."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from sparsec.ir.boxes import Accumulation, Cover, Method
+from sparsec.ir.encodings import in_order
+from sparsec.ir.node import Node, find, rewrite
+from sparsec.ir.notation import format_expr
+from sparsec.ir.program import Program
+from sparsec.ir.scalar import TRUE, Const, Expr, ceil_div, product
+from sparsec.ir.steps import PROCESSORS, Branch, Step, Steps
+from sparsec.ir.storage import TensorDecl
+from sparsec.ir.tensor import Access, Assign, Repeat
+from sparsec.passes.base import Remarks
+from sparsec.passes.pruning.constants import Constants
+from sparsec.passes.pruning.products import Declined, Sddmm, Spmm, recognize
+from sparsec.passes.pruning.progress import progress
+from sparsec.passes.pruning.propagation import flops
+from sparsec.passes.pruning.relabelling import can_renumber, private_temporaries, relabelled
+from sparsec.passes.pruning.sddmm import SddmmSearch, SddmmSteps
+from sparsec.passes.pruning.spmm_search import Request, SpmmPlan, SpmmSearch, least_extent
+from sparsec.passes.pruning.spmm_steps import SpmmSteps
+from sparsec.passes.sparsify.fused import Fused
+from sparsec.passes.sparsify.layouts import storage_order
+from sparsec.tensor import Array
+
+_SLOW_TO_ASSEMBLE = 50_000
+
+
+@dataclass
+class Specialization:
+    """If it `may_decline`, general code keeps the products and the sizes for which it is estimated to be faster."""
+
+    constants: Constants
+    request: Request
+    may_decline: bool
+    applies_to: Callable[[str], bool]
+    remarks: Remarks
+    _covered: list[str] = field(default_factory=list)
+
+    def run(self) -> Program:
+        program = self.constants.program
+        statements = [each for each in find(program, Assign) if self.applies_to(each.label)]
+        with np.errstate(all="ignore"), progress("specialising", len(statements)) as advance:
+            steps = self._steps(self._reordered(self._transposed(program.steps)), advance)
+        return self.constants.finished(steps) if self._covered else program
+
+    def _spmm(self, step: Step) -> Spmm | None:
+        try:
+            found = (
+                recognize(step, self.constants) if isinstance(step, Assign) and self.applies_to(step.label) else None
+            )
+        except Declined:
+            return None
+        return found if isinstance(found, Spmm) else None
+
+    def _transposed(self, steps: Steps) -> Steps:
+        """Between two products, a temporary is stored with the summed index outermost, however the spec writes it."""
+        private, layouts = private_temporaries(steps, self.constants.program), dict[TensorDecl, TensorDecl]()
+        products = [spmm for spmm in map(self._spmm, steps) if spmm] if private else []
+        for spmm in products:
+            operand = spmm.stored
+            is_between = operand and any(each.statement.target == operand.tensor for each in products)
+            if operand and is_between and operand.tensor in private and storage_order(operand)[-1] == spmm.column:
+                order = [operand.subscripts.index(index) for index in (spmm.column, *spmm.across)]
+                layouts[operand.tensor] = replace(operand.tensor, encoding=in_order(order, len(order)))
+
+        def laid_out(node: Node) -> Node:
+            if isinstance(node, Access) and node.tensor in layouts:
+                return replace(node, tensor=layouts[node.tensor])
+            return replace(node, target=layouts.get(node.target, node.target)) if isinstance(node, Assign) else node
+
+        return rewrite(steps, laid_out) if layouts else steps
+
+    def _reordered(self, steps: Steps) -> Steps:
+        """An order that a product wants for a temporary is given to the temporary itself, so that none is copied.
+
+        The reader's wish comes first: reordering what a product reads takes a copy, and what it writes may not.
+        """
+        private, settled = private_temporaries(steps, self.constants.program), set[TensorDecl]()
+        for place in reversed(range(len(steps))) if private else ():
+            spmm = self._spmm(steps[place])
+            search = spmm and SpmmSearch(spmm, self.request, reorders_freely=True)
+            if not spmm or not search or not (plan := search.best()) or not plan.segmentation.levels:
+                continue
+            if self.may_decline and plan.cost(search.usual) >= search.unspecialised(search.usual):
+                continue
+            if (target := spmm.statement.target) in private - settled:
+                steps = self._in_order(steps, target, spmm.statement.indices.index(spmm.row), plan.reordering.rows)
+            if (operand := spmm.stored) and operand.tensor in private - settled:
+                axis = operand.subscripts.index(spmm.column)
+                steps = self._in_order(steps, operand.tensor, axis, plan.reordering.columns)
+                settled.add(operand.tensor)
+        return steps
+
+    def _in_order(self, steps: Steps, tensor: TensorDecl, axis: int, order: Array | None) -> Steps:
+        (producer,) = (step for step in steps if isinstance(step, Assign) and step.target == tensor)
+        if order is None or not can_renumber(producer, producer.indices[axis], self.constants):
+            return steps
+        return relabelled(steps, tensor, axis, order, self.constants)
+
+    def _steps(self, steps: Steps, advance: Callable[[], object]) -> Steps:
+        written: list[Step] = []
+        for step in steps:
+            if isinstance(step, Repeat):
+                written.append(replace(step, body=self._steps(step.body, advance)))
+            elif isinstance(step, Assign) and self.applies_to(step.label):
+                written += self._statement(step)
+                advance()
+            else:
+                written.append(step)
+                if isinstance(step, Fused) and self.applies_to(step.label):
+                    self.remarks.declined(step.label, "it shares a kernel with other statements")
+        return tuple(written)
+
+    def _statement(self, statement: Assign) -> Steps:
+        try:
+            found = recognize(statement, self.constants)
+            steps, condition, text = self._by_spmm(found) if isinstance(found, Spmm) else self._by_sddmm(found)
+        except Declined as reason:
+            self.remarks.declined(statement.label, str(reason))
+            return (statement,)
+        self._covered.append(statement.label)
+        self.remarks.applied(statement.label, text if condition == TRUE else f"{text}; if {format_expr(condition)}")
+        return steps if condition == TRUE else (Branch(condition, steps, (statement,)),)
+
+    def _by_spmm(self, spmm: Spmm) -> tuple[Steps, Expr, str]:
+        search, bound = SpmmSearch(spmm, self.request), self.request.most_unrolled
+        plan, too_large = search.best(), ""
+        if search.can_unroll and spmm.entries.nnz > bound:
+            too_large = f"its {spmm.entries.nnz:,} entries are more than the {bound:,} that max-unrolled leaves"
+        if plan is None or self._loses(search, plan.cost):
+            raise Declined(
+                " and ".join(filter(None, [too_large, "general code is estimated to be as fast as any cover"]))
+            )
+        self.request = replace(self.request, most_unrolled=bound - plan.unrolled)
+        writer = SpmmSteps(spmm, plan, self.constants)
+        text = _described(writer.cover, lambda products: flops(products, set(spmm.across)))
+        if plan.unrolled > _SLOW_TO_ASSEMBLE:
+            text += "; a GPU's driver takes long to assemble this much code, the first time"
+        elif too_large and not plan.unrolled and len(plan.segmentation.rest):
+            text += f"; nothing is unrolled, as {too_large}"
+        return writer.written(), self._condition(search, plan.cost) & self._has_tasks(spmm, plan), text
+
+    def _by_sddmm(self, sddmm: Sddmm) -> tuple[Steps, Expr, str]:
+        search = SddmmSearch(sddmm, self.request)
+        if (plan := search.best()) is None or self._loses(search, plan.cost):
+            raise Declined("general code is estimated to be as fast as any cover")
+        writer = SddmmSteps(sddmm, plan, self.constants)
+        text = _described(writer.cover, lambda products: flops(products, set(sddmm.reduction.indices)))
+        return writer.written(), self._condition(search, plan.cost), text
+
+    def _loses(self, search: SpmmSearch | SddmmSearch, cost: Callable[[int], float]) -> bool:
+        return self.may_decline and cost(search.usual) >= search.unspecialised(search.usual)
+
+    def _condition(self, search: SpmmSearch | SddmmSearch, cost: Callable[[int], float]) -> Expr:
+        if not self.may_decline or isinstance(search.extent, Const):
+            return TRUE
+        least = least_extent(cost, search.unspecialised, search.usual)
+        return search.extent >= least if least else TRUE
+
+    def _has_tasks(self, spmm: Spmm, plan: SpmmPlan) -> Expr:
+        """General code can share any product among all threads, and strips only one that is large enough."""
+        if not self.may_decline or not plan.panels or plan.panels.method is not Method.STRIPS:
+            return TRUE
+        *outer, last = (index.extent for index in spmm.across)
+        return product(outer) * ceil_div(last, plan.panels.width) * (2 * (len(plan.panels.cuts) - 1)) >= PROCESSORS
+
+
+def _described(cover: Cover, flops_of: Callable[[int], str]) -> str:
+    entries = sum(group.entries.nnz for group in cover.groups)
+    multiplied = sum(
+        sum(len(box.rows) * len(box.columns) for box in group.boxes) if group.tile else group.entries.nnz
+        for group in cover.groups
+    )
+    work = flops_of(entries) if multiplied == entries else f"{flops_of(entries)} -> {flops_of(multiplied)}"
+    parts = [f"{cover.pattern}: {', then '.join(map(str, cover.groups))}", f"{work} flops"]
+    moved = [name for name, order in (("rows", cover.row_order), ("columns", cover.column_order)) if order is not None]
+    parts += [f"{' and '.join(moved)} reordered"] * bool(moved)
+    parts += [f"accumulates by {cover.accumulation.value}"] * (
+        len(cover.groups) > 1 or cover.accumulation is not Accumulation.GROUPS
+    )
+    return "; ".join(parts)

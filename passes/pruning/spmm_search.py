@@ -1,0 +1,147 @@
+"""The search among the covers of a sparse-times-dense product."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparsec.ir.boxes import Accumulation, Method
+from sparsec.ir.program import Target
+from sparsec.ir.scalar import Const, Expr, product
+from sparsec.ir.tiles import Shape
+from sparsec.ir.types import DType
+from sparsec.passes.pruning.costs import ATOMIC_BYTES, MEMORY_BYTES, Cost, Rates, total
+from sparsec.passes.pruning.panels import Panels, strip_panels, unrolled_panels
+from sparsec.passes.pruning.products import Spmm
+from sparsec.passes.pruning.reordering import Reordering
+from sparsec.passes.pruning.segmentation import Segmentation, segmentations, subset
+from sparsec.passes.sparsify.layouts import result_of, storage_order
+
+USUAL_EXTENT = 2048
+"""What a batch is taken to hold while its size is a name."""
+_UNROLLED_TYPES = (DType.F32, DType.F16, DType.BF16)
+_SECTOR_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the pass's options leave open. `most_unrolled` is what is left of the bound on code size."""
+
+    target: Target
+    accumulation: Accumulation
+    tile: Shape | None
+    most_unrolled: int
+
+
+@dataclass(frozen=True)
+class SpmmPlan:
+    """The entries that no tile covers go to `panels` if there are any, and else to general code."""
+
+    reordering: Reordering
+    segmentation: Segmentation
+    panels: Panels | None
+    accumulation: Accumulation
+    cost: Cost
+
+    @property
+    def unrolled(self) -> int:
+        return len(self.segmentation.rest) if self.panels and self.panels.method is Method.UNROLLED else 0
+
+
+def assumed(extent: Expr, otherwise: int) -> int:
+    return max(int(extent.value.real), 1) if isinstance(extent, Const) else otherwise
+
+
+class SpmmSearch:
+    """With `reorders_freely`, rows and columns can be put in any order at no cost."""
+
+    def __init__(self, spmm: Spmm, request: Request, reorders_freely: bool = False) -> None:
+        self.spmm, self.request, self.reorders_freely = spmm, request, reorders_freely
+        self.stored = spmm.stored.type if spmm.stored else spmm.summed
+        self.rates = Rates(request.target, self.stored, spmm.summed)
+        self.extent = product(index.extent for index in spmm.across)
+        self.usual = assumed(self.extent, USUAL_EXTENT)
+        self.rows, self.columns = spmm.entries.shape
+        self.result_bytes = self.rows * spmm.statement.target.dtype.bytes
+
+    @property
+    def unspecialised(self) -> Cost:
+        return total(self.rates.general(self.spmm.entries.nnz, self.rows), self.rates.traffic(self.result_bytes))
+
+    @property
+    def can_unroll(self) -> bool:
+        return self.request.target.is_gpu and self.spmm.summed is DType.F32 and self.stored in _UNROLLED_TYPES
+
+    def best(self) -> SpmmPlan | None:
+        plans = (plan for order, cut in self._segmentations() for plan in self._plans(order, cut))
+        return min(plans, key=lambda plan: plan.cost(self.usual), default=None)
+
+    def _segmentations(self) -> Iterator[tuple[Reordering, Segmentation]]:
+        entries, rates, found = self.spmm.entries, self.rates, Reordering.of(self.spmm.entries)
+        if not self.request.tile:
+            yield Reordering(), Segmentation((), np.arange(entries.nnz))
+
+        def break_evens(shape: Shape) -> list[float]:
+            """Against general code, and against a kernel of ours, which is about three times as fast."""
+            return [rates.tile(shape) / rates.gather * speed for speed in (1, 3)]
+
+        shapes = [self.request.tile] if self.request.tile else rates.tile_shapes
+        for order in [Reordering(), *[found] * found.moves]:
+            for segmentation in segmentations(order.applied(entries), shapes, break_evens):
+                yield order, segmentation
+
+    def _plans(self, order: Reordering, segmentation: Segmentation) -> Iterator[SpmmPlan]:
+        asked, rates, rest = self.request.accumulation, self.rates, len(segmentation.rest)
+        tiled = total(*map(rates.tiles, segmentation.levels))
+        if self.spmm.stored is None or (order.columns is not None and not self.reorders_freely):
+            tiled = total(tiled, rates.sweep(2 * self.columns * self.stored.bytes))
+        modes = [asked] if asked is not Accumulation.AUTO else [Accumulation.GROUPS, Accumulation.PARTIALS]
+        modes += [Accumulation.ATOMICS] * (asked is Accumulation.AUTO and not self.request.target.deterministic)
+        options: list[Panels | None] = [None] if segmentation.levels else []
+        if rest and (self.request.tile or not options or tiled(self.usual) < self.unspecialised(self.usual)):
+            options += self._panels(segmentation)
+        for panels in options:
+            # Only boxes that share rows give a choice: they cannot be in one group, and nothing else gains by atomics.
+            splits = panels is not None and panels.parts > 1
+            for mode in modes if asked is not Accumulation.AUTO else modes[1:] if splits else modes[:1]:
+                scattered = [panels.cost if panels else rates.general(rest, self.rows)] if rest else []
+                moving = self._moving(order, segmentation, panels, mode)
+                yield SpmmPlan(order, segmentation, panels, mode, total(tiled, *scattered, *moving))
+
+    def _panels(self, segmentation: Segmentation) -> Iterator[Panels]:
+        if not self.request.target.is_gpu:
+            extent = assumed(self.spmm.across[-1].extent, USUAL_EXTENT)
+            yield from strip_panels(subset(self.spmm.entries, segmentation.rest), self.rates, extent)
+        elif self.can_unroll and len(segmentation.rest) <= self.request.most_unrolled:
+            may_split = self.request.accumulation is not Accumulation.GROUPS
+            yield from unrolled_panels(subset(self.spmm.entries, segmentation.rest), self.rates, self.usual, may_split)
+
+    def _moving(
+        self, order: Reordering, segmentation: Segmentation, panels: Panels | None, mode: Accumulation
+    ) -> Iterator[Cost]:
+        """Writing the result, and the sums and copies on the way to it."""
+        spmm, rates, sums = self.spmm, self.rates, self.rows * self.spmm.summed.bytes
+        parts = len(segmentation.levels) + (panels.parts if panels else len(segmentation.rest) > 0)
+        is_moved = order.rows is not None and not self.reorders_freely and not len(segmentation.rest)
+        if mode is Accumulation.ATOMICS and panels:
+            yield rates.sweep(sums * (parts - panels.parts + 1 + panels.parts * MEMORY_BYTES / ATOMIC_BYTES))
+            if spmm.statement.value != spmm.reduction:
+                yield rates.sweep(sums + self.result_bytes)
+        elif (mode is Accumulation.PARTIALS and parts > 1) or is_moved:
+            yield rates.sweep(2 * parts * sums + self.result_bytes)
+        else:
+            yield rates.traffic(2 * (parts - 1) * sums + self.result_bytes)
+        if panels and panels.method is Method.UNROLLED:
+            if spmm.stored and storage_order(spmm.stored)[-1] == spmm.column:
+                yield rates.sweep(4 * self.columns * self.stored.bytes)
+            if storage_order(result_of(spmm.statement))[-1] == spmm.row:
+                yield rates.traffic(self.rows * _SECTOR_BYTES / 2)
+
+
+def least_extent(cost: Cost, other: Cost, usual: int) -> int:
+    """The least power of two from which on, up to the usual extent, `cost` is below `other`."""
+    losing = [1 << bit for bit in range(int(math.log2(usual)) + 1) if cost(1 << bit) >= other(1 << bit)]
+    return 2 * max(losing, default=0)

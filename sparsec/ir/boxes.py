@@ -1,0 +1,121 @@
+"""The sparse IR: a product with a constant pattern, as groups of boxes of its M x N x K space.
+
+Groups run one after another, each as one launch. The boxes of a group, its meta-ops, run in parallel. A box spans all
+of the dimension that the pattern lacks, so it is given by the pattern's rows and columns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+
+from sparsec.ir.notation import format_expr
+from sparsec.ir.scalar import Expr
+from sparsec.ir.steps import Step
+from sparsec.ir.tensor import Access, Index
+from sparsec.tensor import Array, Tensor
+
+_BOXES_SHOWN = 12
+
+
+class Accumulation(Enum):
+    """How boxes that add to the same elements are kept from colliding."""
+
+    AUTO = "auto"
+    GROUPS = "groups"
+    """They are in different groups, and each group adds to the sums of the one before."""
+    PARTIALS = "partials"
+    """Each has sums of its own, and one last statement adds those up."""
+    ATOMICS = "atomics"
+
+
+class Method(Enum):
+    """How a group's boxes are multiplied."""
+
+    TILES = "dense tiles"
+    UNROLLED = "unrolled code"
+    STRIPS = "packed strips"
+    GENERAL = "general code"
+
+
+@dataclass(frozen=True)
+class MetaOp:
+    rows: range
+    columns: range
+    entries: int
+
+
+@dataclass(frozen=True)
+class Group:
+    """`entries` are the part of the pattern that it covers. A group of tiles has boxes of whole ones."""
+
+    method: Method
+    boxes: list[MetaOp] = field(hash=False)
+    entries: Tensor = field(compare=False)
+    tile: tuple[int, int] | None = None
+
+    def __str__(self) -> str:
+        count, tiles = len(self.boxes), " of {}x{}".format(*self.tile) if self.tile else ""
+        return f"{self.entries.nnz:,} entries in {count:,} box{'es' * (count != 1)}, by {self.method.value}{tiles}"
+
+
+@dataclass(frozen=True)
+class Cover(Step):
+    """Says how the steps that follow it compute the product in statement `label`. It does nothing itself.
+
+    Boxes of tiles count rows and columns in the order of `row_order` and `column_order`, if those are given.
+    `axes` name the pattern's rows, its columns, and the dimension that it lacks.
+    """
+
+    label: str
+    pattern: str
+    axes: tuple[str, str, str]
+    groups: tuple[Group, ...]
+    accumulation: Accumulation
+    row_order: Array | None = field(default=None, compare=False)
+    column_order: Array | None = field(default=None, compare=False)
+
+    def lines(self) -> Iterator[str]:
+        (rows, columns), (down, across, lacked) = self.groups[0].entries.shape, self.axes
+        reordered = "" if self.row_order is None and self.column_order is None else ", reordered"
+        how = f"accumulate {self.accumulation.value}{reordered}"
+        yield f"cover {self.pattern}: {rows} x {columns} of {self.label}, {how}:"
+        for number, group in enumerate(self.groups):
+            yield f"  group {number}, {group}:"
+            for box in group.boxes[:_BOXES_SHOWN]:
+                spans = f"{down} {box.rows.start}..{box.rows.stop}, {across} {box.columns.start}..{box.columns.stop}"
+                yield f"    box {spans}, all {lacked}: {box.entries} entries"
+            if len(group.boxes) > _BOXES_SHOWN:
+                yield f"    and {len(group.boxes) - _BOXES_SHOWN} more"
+
+
+@dataclass(frozen=True)
+class SparseBoxes(Step):
+    """A group of boxes with scattered entries, which `lower-boxes` makes one kernel.
+
+    For each row of a box and each point of `across`, `total` stands for the sum over the box of its entries times
+    `operand`. Then `value` is stored at `result`, whose memory exists, or is added to it if `atomic`. The boxes that
+    have the same rows are numbered by `part`. A block or task takes `width` values of the last of `across`, and, if
+    it packs them, `chunk` of the columns at a time.
+    """
+
+    label: str
+    group: Group
+    operand: Access
+    row: Index
+    column: Index
+    across: tuple[Index, ...]
+    part: Index
+    total: Access
+    result: Access
+    value: Expr
+    atomic: bool
+    width: int
+    chunk: int
+
+    def lines(self) -> Iterator[str]:
+        operand, total, result, value = map(format_expr, (self.operand, self.total, self.result, self.value))
+        yield f"boxes of {self.label}, {self.group}, {self.width} of {self.across[-1].name} at a time:"
+        yield f"  let {total} = sum({self.column.name}: entry * {operand})"
+        yield f"  {result} {'atomic +=' if self.atomic else '='} {value}"

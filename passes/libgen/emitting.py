@@ -42,10 +42,12 @@ class Emitter:
     statement: Assign
     algorithm: Algorithm = Algorithm.DEFAULT
     """The one that it chose last."""
+    gaps: list[Expr] = field(default_factory=list)
+    """The conditions that tell which rows of its dense results met an entry."""
     _sampled: dict[object, TensorDecl] = field(default_factory=dict)
 
     def dense_result(self, admitted: Admitted, addend: Addend | None = None, keep_gaps: bool = False) -> Expr:
-        """With `keep_gaps`, the value is absent, as the sum was, in a row without entries."""
+        """With `keep_gaps`, the value is marked with one of `gaps`."""
         found = admitted.product
         a, conjugated = sparse_operand(found), bool((plain := stored(found.a)) and plain.conjugated)
         if not a.tensor.name:
@@ -81,7 +83,10 @@ class Emitter:
             zeros = replace(allocate, zeroed=True)
             self._unless_empty(analyse, (Prepare((*expansion, analyse)), allocate, call), (zeros,))
         value = conjugate(result) if conjugated else result
-        return Where(self._has_entries(a, found, result), value) if keep_gaps else value
+        if not keep_gaps:
+            return value
+        self.gaps.append(self._has_entries(a, found, result))
+        return Where(self.gaps[-1], value)
 
     def sampled_result(self, admitted: Admitted) -> Access:
         found, mask = admitted.product, admitted.product.mask

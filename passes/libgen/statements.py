@@ -18,6 +18,7 @@ from sparsec.passes.builder import Names
 from sparsec.passes.libgen.admission import NAMES, Admitted, admitted
 from sparsec.passes.libgen.emitting import Addend, Emitter
 from sparsec.passes.libgen.factors import factorised, is_modest, stored
+from sparsec.passes.libgen.gaps import with_gaps_kept
 from sparsec.passes.libgen.matching import Declined, Product, is_pattern, masks_of, readings
 from sparsec.passes.sparsify.layouts import result_of, same_layout, storage_order
 from sparsec.passes.step_builder import StepBuilder
@@ -29,7 +30,7 @@ _PREFERRED = Routine.SDDMM, Routine.SPMV, Routine.SPMM, Routine.SPGEMM
 def with_calls(statement: Assign, names: Names, deterministic: bool, remarks: Remarks) -> Steps:
     steps = StepBuilder(names, statement.label)
     extraction = _Extraction(statement, deterministic, Emitter(steps, statement))
-    value = extraction.whole() or extraction.within(statement.value, _Place())
+    value = extraction.whole() or extraction.epilogue()
     for reason in extraction.refusals or ([] if extraction.calls else extraction.misses or ["it holds no sum"]):
         remarks.declined(statement.label, reason)
     if not extraction.calls:
@@ -83,6 +84,9 @@ class _Extraction:
             return None
         found = replace(found, product=replace(found.product, scale=scale * found.product.scale))
         return self._noted(found, self.emitter.dense_result(found, addend))
+
+    def epilogue(self) -> Expr:
+        return with_gaps_kept(self.within(self.statement.value, _Place()), self.emitter.gaps)
 
     def within(self, node: Node, place: _Place) -> Expr:
         assert isinstance(node, Expr)

@@ -9,7 +9,7 @@ from typing import Any
 
 from sparsec.diagnostics import Error
 from sparsec.ir.steps import Launch
-from sparsec.runtime.device import Argument, TensorMapArgument
+from sparsec.runtime.device import ALIGNMENT, Argument, TensorMapArgument
 
 _TENSOR_MAP_BYTES = 128
 _ELEMENTS = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}  # Copies move bits, so only the width matters.
@@ -60,7 +60,7 @@ def _encode(described: TensorMapArgument) -> bytes:
         "cuTensorMapEncodeTiled",
         getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_ELEMENTS[described.element.bytes]}"),
         len(described.extents),
-        described.address,
+        described.address or ALIGNMENT,  # An empty array has no address, and nothing reads it through the map.
         [driver.cuuint64_t(extent) for extent in described.extents],
         [driver.cuuint64_t(stride) for stride in described.strides or (0,)],
         [driver.cuuint32_t(size) for size in described.box],

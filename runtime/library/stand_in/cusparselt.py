@@ -51,8 +51,8 @@ class CusparseLt:
     def init(self) -> int:
         return self.books.add(_Handle())
 
-    def destroy(self, handle: int) -> None:
-        self.books.remove(handle, _Handle)
+    def destroy(self, handle_ptr: int) -> None:
+        self.books.remove(handle_ptr, _Handle)
 
     def dense_descriptor_init(
         self, handle: int, rows: int, cols: int, ld: int, alignment: int, value_type: int, order: int
@@ -67,8 +67,8 @@ class CusparseLt:
         require(sparsity == Sparsity.SPARSITY_50_PERCENT, "there is one sparsity")
         return self.books.add(_Structured(rows, cols, ld, 0, ELEMENTS[value_type], order))
 
-    def mat_descriptor_destroy(self, mat_descr: int) -> None:
-        self.books.remove(mat_descr, DenseMatrix)
+    def mat_descriptor_destroy(self, mat_descr_ptr: int) -> None:
+        self.books.remove(mat_descr_ptr, DenseMatrix)
 
     def matmul_descriptor_init(
         self, handle: int, op_a: int, op_b: int, mat_a: int, mat_b: int, mat_c: int, mat_d: int, compute_type: int
@@ -81,22 +81,22 @@ class CusparseLt:
         rules.check_operands((op_a, op_b), product.a, b, c, DATA_TYPES[DType.F32], _TYPES)
         return self.books.add(product)
 
-    def matmul_descriptor_destroy(self, matmul_descr: int) -> None:
-        self.books.remove(matmul_descr, _Product)
+    def matmul_descriptor_destroy(self, matmul_descr_ptr: int) -> None:
+        self.books.remove(matmul_descr_ptr, _Product)
 
     def matmul_alg_selection_init(self, handle: int, matmul_descr: int, alg: int) -> int:
         self.books.get(matmul_descr, _Product)
         require(alg == MatmulAlg.DEFAULT, "there is one algorithm")
         return self.books.add(_Choice())
 
-    def matmul_alg_selection_destroy(self, alg_selection: int) -> None:
-        self.books.remove(alg_selection, _Choice)
+    def matmul_alg_selection_destroy(self, alg_selection_ptr: int) -> None:
+        self.books.remove(alg_selection_ptr, _Choice)
 
     def matmul_plan_init(self, handle: int, matmul_descr: int, alg_selection: int) -> int:
         return self.books.add(_Plan(matmul_descr, alg_selection))
 
-    def matmul_plan_destroy(self, plan: int) -> None:
-        self.books.remove(plan, _Plan)
+    def matmul_plan_destroy(self, plan_ptr: int) -> None:
+        self.books.remove(plan_ptr, _Plan)
 
     def matmul_get_workspace(self, handle: int, plan: int) -> int:
         self._product(handle, plan)

@@ -71,7 +71,10 @@ def _as_operand(value):
 
 
 def assert_assembles(ptx, chip=None):
-    """ptxas must accept the text, for its own chip unless another is named, with no spills and no C75xx note."""
+    """ptxas must accept the text, for its own chip unless another is named, with no spills and no C75xx note.
+
+    Returns its report.
+    """
     ptxas = next(path.locate() for path in files("nvidia-cuda-nvcc") if path.stem == "ptxas")
     chip = chip or re.search(r"^\.target (\w+)", ptx, re.MULTILINE)[1]
     with tempfile.TemporaryDirectory() as folder:
@@ -81,3 +84,4 @@ def assert_assembles(ptx, chip=None):
         done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert not re.search(r"[1-9]\d* bytes spill|C75\d\d", done.stderr), done.stderr
+    return done.stderr

@@ -56,7 +56,8 @@ class Product:
         a, b, c = (", ".join(each) for each in self.indices)
         sizes = [each.upper() for each in (a, b, c)]
         arguments = f"A: {self.dtype}[{sizes[0]}] {self.encoding}, B: {self.dtype}[{sizes[1]}]"
-        return f"kernel product({arguments}) -> (C: {self.result or self.dtype}[{sizes[2]}]) {{ C[{c}] = A[{a}] * B[{b}] }}"
+        result = f"C: {self.result or self.dtype}[{sizes[2]}]"
+        return f"kernel product({arguments}) -> ({result}) {{ C[{c}] = A[{a}] * B[{b}] }}"
 
     def inputs(self, **sizes):
         a, b = (integers([sizes[index] for index in each], self.dtype, n) for n, each in enumerate(self.indices[:2]))

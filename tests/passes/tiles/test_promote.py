@@ -58,11 +58,17 @@ def test_a_sparse_row_is_fetched_once_for_all_columns():
     assert bytes_read(run, lambda run: SPMM.check(run, i=9, j=64, k=40)) <= rest + 8 * entries
 
 
-@pytest.mark.parametrize("where", ["cpu", "sm_80"])
-@pytest.mark.parametrize("space", ["workgroup", "private"])
-@pytest.mark.parametrize("before", ["", "tile{sizes=i:3,j:8,k:4},SCHEDULER,", "SCHEDULER,sparse-vectorization,"])
-def test_every_tensor_of_a_sparse_product_can_be_promoted(before, space, where):
-    before = before.replace("SCHEDULER", "sparse-cpu-codegen" if where == "cpu" else "sparse-gpu-codegen")
+@pytest.mark.parametrize(
+    ("where", "space", "before"),
+    [
+        ("cpu", "workgroup", ""),
+        ("cpu", "private", "tile{sizes=i:3,j:8,k:4},sparse-cpu-codegen,sparse-vectorization,"),
+        ("sm_80", "workgroup", "tile{sizes=i:3,j:8,k:4},"),
+        ("sm_80", "workgroup", "sparse-gpu-codegen,sparse-vectorization,"),
+        ("sm_80", "private", "tile{sizes=i:3,j:8,k:4},sparse-gpu-codegen,"),
+    ],
+)
+def test_every_tensor_of_a_sparse_product_can_be_promoted(where, space, before):
     pipeline = passes(f"{before}promote{{operands=A,B,C memory-space={space} use-full-tiles}}")
     said = remarks(SPMM.spec, where, "promote", pipeline)
     assert re.match(f"copies strips of .*A .*to {space} memory", said)

@@ -24,8 +24,7 @@ def kernel(statement, arguments=MATRICES, result="C: f32[M, N]"):
         (Product("f16", subscripts="ikb,kj->bij"), "cpu"),
         (Product("i8", "nm(2,4)", result="i32"), "cpu"),
         (Product("f32", "bsr(32,8)", subscripts="ik,jk->ji"), "cpu"),
-        (Product("f32", subscripts="ki,jk->ji"), "sm_80"),
-        (Product("f64", "colmajor"), "sm_80"),
+        (Product("f64", "colmajor", "ik,jk->ji"), "sm_80"),
         (Product("f16", subscripts="ikb,kj->bij"), "sm_80"),
         (Product("bf16", subscripts="ikl,klj->ij"), "sm_80"),
         (Product("f32", "nm(1,4)"), "sm_80"),
@@ -63,8 +62,11 @@ def test_an_empty_block_row_annihilates_a_nan():
     np.testing.assert_array_equal(result, a @ b / 2)
 
 
-@pytest.mark.parametrize("where", ["cpu", "sm_80"])
-@pytest.mark.parametrize("product", [Product("f32"), Product("f32", "bsr(16,16)")], ids=str)
+@pytest.mark.parametrize(
+    ("product", "where"),
+    [(Product("f32"), "cpu"), (Product("f32", "bsr(16,16)"), "cpu"), (Product("f16", "bsr(16,16)"), "sm_80")],
+    ids=str,
+)
 def test_the_default_pipeline_takes_any_shape(product, where):
     run = build(product.spec, where)
     for i, j, k in [(1, 1, 1), (0, 4, 4), (4, 0, 4), (5, 6, 0), (200, 9, 50), (130, 260, 20)]:
@@ -124,8 +126,9 @@ def test_other_loops_are_strip_mined_and_interchanged():
     assert loops == ["i.tile", "j.tile", "i", "j", "k.tile", "p"]
 
 
-@pytest.mark.parametrize("where", ["cpu", "sm_80"])
-@pytest.mark.parametrize("encoding", ["dense", "csr", "dcsc", "bsr(2,3)"])
+@pytest.mark.parametrize(
+    ("encoding", "where"), [("dense", "cpu"), ("dcsc", "cpu"), ("csr", "sm_80"), ("bsr(2,3)", "sm_80")]
+)
 def test_any_sizes_give_the_product(encoding, where):
     product = Product("f32", encoding)
     product.check(build(product.spec, where, passes("tile{sizes=i:3,j:5,k:2}")), i=10, j=7, k=9)

@@ -17,6 +17,7 @@ from sparsec.ir.storage import Buffer
 from sparsec.runtime import dataflow
 
 _INDENT = "  "
+_LONGEST_PREPARATION = 4
 _BOOKKEEPING = Allocate | Alias | Release | Check
 
 
@@ -33,6 +34,7 @@ class Outline:
 
     def __init__(self, manifest: Manifest, notation: Notation, trace: Trace | None) -> None:
         self._manifest, self._notation, self._trace = manifest, notation, trace
+        self._preparations: set[Place] = set()
         self._deciding = {var for branch in find(manifest.steps, Branch) for var in find(branch.condition, Var)}
         for definition in reversed(find(manifest.steps, Define)):
             if definition.scalar in self._deciding:
@@ -73,9 +75,8 @@ class Outline:
                     inner.append(_Line(depth + 1, "stop unless ", self._notation.whole(condition), value is not None))
                 inner += self._steps(body, (*place, 1), depth + 1)
                 return [line("repeat for ", f"{'at most ' * (condition != TRUE)}{rounds}:"), *inner]
-            case Prepare(body):
-                inner = self._steps(body, (*place, 0), depth + 1)
-                return [line("", f"{self._when_prepared(step)}:"), *inner] if inner else []
+            case Prepare():
+                return self._preparation(step, place, depth)
         return [] if isinstance(step, _BOOKKEEPING) else [line("", format_node(step))]
 
     def _branch(self, branch: Branch, place: Place, depth: int, keyword: str) -> list[_Line]:
@@ -87,10 +88,28 @@ class Outline:
             opposite = _Line(depth, "unless " if keyword == "if" else "else unless ", condition, holds == 0)
             return [opposite, *second] if second else []
         lines = [_Line(depth, f"{keyword} ", condition, bool(holds)), *first]
-        match branch.if_false:
-            case (Branch() as inner,):
-                return lines + self._branch(inner, (*place, 1, 0), depth, "else if")
+        match [each for each in enumerate(branch.if_false) if not isinstance(each[1], _BOOKKEEPING)]:
+            case [(number, Branch() as inner)]:
+                return lines + self._branch(inner, (*place, 1, number), depth, "else if")
         return [*lines, _Line(depth, "", "else:", holds == 0), *second] if second else lines
+
+    def _preparation(self, step: Prepare, place: Place, depth: int) -> list[_Line]:
+        """A long one is only summed up, unless the inputs reach it."""
+        if any(place[:length] in self._preparations for length in range(len(place))):
+            return self._steps(step.body, (*place, 0), depth)
+        self._preparations.add(place)
+        heading, is_reached = f"{self._when_prepared(step)}: ", self._value(place) is not None
+        inner = self._steps(step.body, (*place, 0), depth + 1)
+        if len(inner) > _LONGEST_PREPARATION and not is_reached:
+            return [_Line(depth, heading, self._summary(step), is_reached)]
+        return [_Line(depth, heading, "", is_reached), *inner] if inner else []
+
+    def _summary(self, step: Prepare) -> str:
+        kernels = ", ".join(dict.fromkeys(launch.kernel for launch in find(step, Launch)))
+        used_outside = dataflow.uses(self._manifest.steps) - dataflow.uses(step.body)
+        outcome = dataflow.definitions(step.body).keys() & used_outside.keys()
+        found = sorted(self._notation.whole(var) for var in self._deciding if (Var, var.name) in outcome)
+        return f"{kernels}; finds {', '.join(found)}" if found else kernels
 
     def _grid(self, launch: Launch, blocks: int | None) -> str:
         number = self._number(launch.blocks, blocks)

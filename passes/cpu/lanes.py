@@ -47,21 +47,21 @@ def in_stages(loop: For, widths: Sequence[int], element: DType, names: Names) ->
     first = code.let("first", loop.domain.start)
     left = code.let("left", maximum(loop.domain.stop - first, 0))
     if isinstance(left, Const) and 1 < left.value.real < 2 * lanes:
-        return _step(loop, first, int(left.value.real), names)
+        return one_step(loop, first, int(left.value.real), names)
     for wider, width in zip((0, *widths), widths, strict=False):
         if wider == 2 * width:
             with code.when(left >= width):
-                code.add(*_step(loop, first, width, names))
+                code.add(*one_step(loop, first, width, names))
         elif left // width != Const(0):
             with code.loop(loop.var.name, Range(first, first + left // width * width, Const(width)), unroll=1) as start:
-                code.add(*_step(loop, start, width, names))
+                code.add(*one_step(loop, start, width, names))
         first, left = code.let("first", first + left // width * width), code.let("left", left % width)
     with code.when(left > 0):
         if gathers(loop, loop.body) and not find(loop.body, For):
             code.add(names.refreshed(replace(loop, domain=Range(first, first + left), unroll=1)))
         else:
             mask = code.let("mask", _lanes_below(left, lanes, element))
-            code.add(*_step(loop, first, lanes, names, mask))
+            code.add(*one_step(loop, first, lanes, names, mask))
     return code.body
 
 
@@ -88,16 +88,16 @@ def overrunning(loop: For, lanes: int, element: DType, names: Names) -> Body:
     assert isinstance(segment, Segment)
     first, stop = code.declare("first", segment.start), code.let("stop", segment.stop)
     with code.loop(loop.var.name, Range(first, stop - lanes, Const(lanes)), unroll=1) as start:
-        code.add(*_step(loop, start, lanes, names), Set(first, start + lanes))
+        code.add(*one_step(loop, start, lanes, names), Set(first, start + lanes))
     with code.when(first <= segment.total - lanes):
         mask = code.let("mask", _lanes_below(stop - first, lanes, element))
-        code.add(*rewrite(_step(loop, first, lanes, names), lambda node: _dropping_lanes(node, mask)))
+        code.add(*rewrite(one_step(loop, first, lanes, names), lambda node: _dropping_lanes(node, mask)))
     with code.otherwise():
         code.add(names.refreshed(replace(loop, domain=Range(first, stop), unroll=1)))
     return code.body
 
 
-def _step(loop: For, first: Expr, lanes: int, names: Names, mask: Expr = TRUE) -> Body:
+def one_step(loop: For, first: Expr, lanes: int, names: Names, mask: Expr = TRUE) -> Body:
     """`lanes` iterations from `first`, as vectors."""
     body = rewrite(vectorized(loop, lanes).body, not_unrolled)
     if mask != TRUE:
@@ -142,25 +142,36 @@ def _dropping_lanes(node: Node, mask: Expr) -> Node:
 
 
 def _with_unmasked_paths(body: Body, scalar_loop: For, names: Names) -> Body:
-    """Test whether a mask from the data holds in all lanes, as it does away from padding and edges, and then drop it."""
+    """Drop a mask from the data where it holds in all lanes, as it does away from padding and edges."""
     strides, values = Strides(scalar_loop), _definitions(body)
     conditions = {let.var.name: let.value for let in find(scalar_loop, Let)}
     masks = {load.mask for load in find(body, Load) if load.mask.type.lanes > 1}
 
-    def version(node: Node) -> Node:
+    def version(node: Node) -> Tree:
         if not isinstance(node, For):
             return node
         for place, let in enumerate(node.body):
             if isinstance(let, Let) and let.var in masks:
+                before, plain = node.body[:place], rewrite(node.body[place:], partial(_assuming, let.var))
                 if _holds_in_an_interval(conditions[let.var.name], strides):
                     holds = _lane(let.var, 0, values) & _lane(let.var, let.var.type.lanes - 1, values)
-                else:
-                    holds = Horizontal(Monoid.ALL, let.value)
-                plain = names.refreshed(rewrite(node.body[place:], partial(_assuming, let.var)))
-                return replace(node, body=(*node.body[:place], If(holds, plain, node.body[place:])))
+                    return replace(node, body=(*before, If(holds, names.refreshed(plain), node.body[place:])))
+                if all(isinstance(each, Let) for each in before):
+                    return _plain_at_first(node, before, Horizontal(Monoid.ALL, let.value), plain, names)
         return node
 
     return rewrite(body, version)
+
+
+def _plain_at_first(loop: For, lets: Body, holds: Expr, plain: Body, names: Names) -> Body:
+    """Run `plain` in the place of the loop's body until `holds` first fails. Padding comes last."""
+    code, domain = Builder(names), loop.domain
+    first, stop = code.declare("first", domain.start), code.let("stop", domain.stop)
+    limit = code.declare("limit", stop)
+    with code.while_(first < limit):
+        branch = If(holds, (*plain, Set(first, first + domain.step)), (Set(limit, first),))
+        code.add(*names.refreshed((Let(loop.var, first), *lets, branch)))
+    return *code.body, replace(loop, domain=Range(first, stop, domain.step))
 
 
 def _holds_in_an_interval(condition: Expr, strides: Strides) -> bool:

@@ -16,6 +16,7 @@ from sparsec.ir.variables import defined_in, written_buffers
 from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
 from sparsec.passes.builder import Names
 from sparsec.passes.cpu.long_rows import cut_long_rows
+from sparsec.passes.cpu.merges import with_peeled_merges
 from sparsec.passes.cpu.partials import reduce_in_tasks, scatter_into_copies
 from sparsec.passes.cpu.shares import WORTH_A_TASK, Balance, Sharing
 from sparsec.passes.cpu.work import Work, level_totals
@@ -62,7 +63,7 @@ class SparseCpuCodegen(SchedulingPass):
             scheduler = _Scheduler(out, sharing, lengths[kernel.name], program.target.deterministic)
             remark = scheduler.schedule(replace(kernel, body=body))
             outcomes.append((kernel, bool(out.steps), remark))
-            return out.steps or (kernel,)
+            return with_peeled_merges(out.steps, names) or (kernel,)
 
         steps = map_kernels(program.steps, visit)
         _report(outcomes, remarks)

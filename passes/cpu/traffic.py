@@ -11,14 +11,14 @@ from dataclasses import replace
 
 from sparsec.ir.loop import Body, For, If, Kernel, Let, Load, Offset, Prefetch, Store, load_index
 from sparsec.ir.node import Node, find, rewrite
-from sparsec.ir.scalar import TRUE, ZERO, Cast, Const, Expr, Var, lift, minimum, product
+from sparsec.ir.scalar import TRUE, ZERO, Cast, Const, Expr, Var, equal, lift, minimum, product
 from sparsec.ir.storage import Buffer
 from sparsec.ir.tensor import Access
 from sparsec.ir.variables import defined_in
 from sparsec.passes.builder import Builder, Names
 from sparsec.passes.loop.nests import leading_lets
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 _ENTRIES_AHEAD = 16
 _PREFETCHED_FROM = 2 << 20
 _STREAMED_FROM = 8 << 20
@@ -43,7 +43,7 @@ def with_memory_hints(kernel: Kernel, names: Names) -> Body:
                 hints = [each for let in lets for each in _prefetches(node, let, counts, names)]
                 return replace(node, body=(*lets, *hints, *rest))
             case Store(buffer, Offset(_, extents), value, mask) if mask == TRUE and kernel.source:
-                if value.type.lanes * buffer.element.bytes >= 2 * _CACHE_LINE:
+                if value.type.lanes * buffer.element.bytes >= 2 * CACHE_LINE:
                     return _streamed(node, extents)
         return node
 
@@ -53,13 +53,13 @@ def with_memory_hints(kernel: Kernel, names: Names) -> Body:
 def _prefetches(loop: For, let: Let, counts: Mapping[Buffer, Expr], names: Names) -> Body:
     """If `let` reads a coordinate, fetch the rows that a later one picks, even if that is under another parent."""
     match let.value:
-        case Cast(Load(coordinates, position)) if coordinates in counts and position.type.lanes == let.var.type.lanes == 1:
+        case Cast(Load(coordinates, position)) if coordinates in counts and let.var.type.lanes == 1:
             count = counts[coordinates]
         case _:
             return ()
     code = Builder(names)
     for load, offset in _rows_read(loop, let.var):
-        line, whole = _CACHE_LINE // load.buffer.element.bytes, _PREFETCHED_FROM // load.buffer.element.bytes
+        line, whole = CACHE_LINE // load.buffer.element.bytes, _PREFETCHED_FROM // load.buffer.element.bytes
         first, length = offset.coordinates[-1], lift(load.lanes)
         if not set(find(first, Var)).isdisjoint(defined_in(loop.body)):  # The whole row is read for each entry.
             first, length = ZERO, minimum(offset.extents[-1], _MOST_LINES * line)
@@ -69,6 +69,8 @@ def _prefetches(loop: For, let: Let, counts: Mapping[Buffer, Expr], names: Names
             row = code.let("ahead", load_index(coordinates, position + _ENTRIES_AHEAD))
             with code.loop("line", length // line, unroll=_MOST_LINES if isinstance(length, Const) else 1) as number:
                 code.add(Prefetch(load.buffer, Offset((row, first + number * line), offset.extents)))
+            # NumPy's arrays seldom start on a line, and then a row reaches into one more.
+            code.add(Prefetch(load.buffer, Offset((row, first + length - 1), offset.extents)))
     return code.body
 
 
@@ -77,11 +79,12 @@ def _rows_read(loop: For, row: Var) -> Iterable[tuple[Load, Offset]]:
     found: dict[Buffer, tuple[Load, Offset]] = {}
     for load in find(loop.body, Load):
         match load.index:
-            case Offset((picked, _)) if picked == row and load.lanes * load.buffer.element.bytes >= _CACHE_LINE:
+            case Offset((picked, _)) if picked == row and load.lanes * load.buffer.element.bytes >= CACHE_LINE:
                 found.setdefault(load.buffer, (load, load.index))
     return found.values()
 
 
 def _streamed(store: Store, extents: tuple[Expr, ...]) -> If:
     is_large = product(extents) >= _STREAMED_FROM // store.buffer.element.bytes
-    return If(is_large, (replace(store, streaming=True),), (store,))
+    fills_rows = equal(extents[-1] % store.value.type.lanes, 0)  # A line that gets both kinds of store is slow.
+    return If(is_large & fills_rows, (replace(store, streaming=True),), (store,))

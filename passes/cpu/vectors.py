@@ -12,25 +12,31 @@ from sparsec.ir.loop import (
     If,
     Iterations,
     Kernel,
-    Range,
     Reduce,
-    Segment,
     Store,
     Update,
     While,
 )
 from sparsec.ir.node import Node, Tree, find, map_children, rewrite
 from sparsec.ir.program import Target
-from sparsec.ir.scalar import ONE, Const, Unary, UnaryOp, minimum
+from sparsec.ir.scalar import ONE, Const, Unary, UnaryOp
 from sparsec.ir.steps import Steps
 from sparsec.ir.types import INDEX, DType
-from sparsec.passes.builder import Builder, Names
+from sparsec.passes.builder import Names
 from sparsec.passes.cpu import side_by_side
-from sparsec.passes.cpu.lanes import gathers, in_stages, may_overrun, not_unrolled, overrunning, with_vector_accumulators
+from sparsec.passes.cpu.lanes import (
+    gathers,
+    in_stages,
+    may_overrun,
+    not_unrolled,
+    overrunning,
+    with_vector_accumulators,
+)
+from sparsec.passes.cpu.strips import reduced_in_strips, transposed_by_tiles
 from sparsec.passes.cpu.traffic import with_memory_hints
 from sparsec.passes.cpu.work import block_size
 from sparsec.passes.loop.cleanup import without_dead_code
-from sparsec.passes.loop.nests import outer_accumulators, sole_loop
+from sparsec.passes.loop.nests import outer_accumulators
 from sparsec.passes.loop.predication import predicated
 from sparsec.passes.loop.strides import Strides
 from sparsec.passes.loop.vectorize import obstacle
@@ -40,7 +46,6 @@ _TILE_REGISTERS = 12
 _REDUCTION_REGISTERS = 4
 _GATHERED_LANES = 4
 _JAMMED_ROWS = 4
-_TRANSPOSED_TILE = 16
 
 
 def vectorize_kernel(kernel: Kernel, vl: int | None, target: Target, names: Names) -> tuple[Steps | None, str]:
@@ -50,7 +55,7 @@ def vectorize_kernel(kernel: Kernel, vl: int | None, target: Target, names: Name
     if vl is not None and vl < 2:
         return None, "a vector needs at least two lanes"
     vectorizer = _Vectorizer(names, target.vector_bytes, vl)
-    body = vectorizer.body(kernel.body)
+    body = vectorizer.body(map_children(kernel.body, vectorizer.in_strips))
     if not vectorizer.done:
         return None, vectorizer.reasons[-1] if vectorizer.reasons else "it has no loop"
     body = without_dead_code(with_vector_accumulators(body, target.vector_bytes, names))
@@ -102,7 +107,14 @@ class _Vectorizer:
             is_long_reduction = outer_accumulators(loop) and not is_gathered and not _is_costly(loop)
             widths = [lanes * _REDUCTION_REGISTERS, lanes] if is_long_reduction else [lanes]
             self.done.append(f"runs {_index(loop)} in {widths[0]} lanes")
-        return in_stages(loop, widths, element, self.names)
+        stages = in_stages(loop, widths, element, self.names)
+        return stages if is_innermost else rewrite(stages, self._common_reduction)
+
+    def _common_reduction(self, node: Node) -> Tree:
+        """A reduction that is the same for all lanes of a tile is left scalar by it, and can have lanes of its own."""
+        if not isinstance(node, For) or node.iterations is not Iterations.REDUCTION or find(node.body, For):
+            return node
+        return node if obstacle(node) else self._as_vectors(node) or node
 
     def _tile_widths(self, loop: For, lanes: int, element: DType) -> list[int]:
         """Halving, from the widest whose accumulators fit the registers."""
@@ -154,23 +166,16 @@ class _Vectorizer:
         return self._inside(rows) if has_dense_work else rewrite((rows,), not_unrolled)
 
     def _transposing(self, outer: For) -> Body | None:
-        """Where the inner loop reads across rows, go through strips of it, so that their cache lines are used up."""
-        if not (parts := sole_loop(outer.body)) or find((inner := parts[1]).body, For):
-            return None
-        strides = Strides(outer)
-        is_plain = all(each.iterations is Iterations.PARALLEL and each.domain.step == ONE for each in (outer, inner))
-        is_rectangle = not strides.changes(inner.domain) and not isinstance(inner.domain, Segment) and not parts[0]
-        if not (is_plain and is_rectangle and any(strides.of(each.index) == 1 for each in gathers(inner, inner.body))):
-            return None
-        code, size = Builder(self.names), _TRANSPOSED_TILE
-        with (
-            code.loop("tile", Range(outer.domain.start, outer.domain.stop, Const(4 * size))) as down,
-            code.loop("tile", Range(inner.domain.start, inner.domain.stop, Const(size))) as across,
-        ):
-            strip = replace(inner, domain=Range(across, minimum(across + size, inner.domain.stop)), unroll=4)
-            code.add(replace(outer, domain=Range(down, minimum(down + 4 * size, outer.domain.stop)), body=(strip,)))
-        self.done.append(f"transposes {_index(outer)} and {_index(inner)} tile by tile")
-        return code.body
+        if tiled := transposed_by_tiles(outer, self.names):
+            self.done.append(f"transposes along {_index(outer)} tile by tile")
+        return tiled
+
+    def in_strips(self, node: Node) -> Tree:
+        """For an outermost loop: within another, as in a dense product, the operand is in the caches already."""
+        if not isinstance(node, For) or not (strips := reduced_in_strips(node, self.names)):
+            return node
+        self.done.append(f"reduces a few rows at a time along {_index(node)}")
+        return strips
 
 
 def _drawback(loop: For) -> str | None:

@@ -20,7 +20,7 @@ from sparsec.ir.types import INDEX, DType, Kind
 
 _STACK_BYTES = 4 << 20
 """Half of what a thread usually has."""
-_ZERO_BYTES = 16
+_ZERO_BYTES = _STREAMED_BYTES = 16
 _CACHE_LINE = 64
 
 
@@ -123,13 +123,13 @@ class HostWriter(KernelWriter):
             self.function.do(f"call void @llvm.{intrinsic}({typed(value)}, {operands})")
 
     def _store_past_caches(self, place: Place, value: Value) -> None:
-        """That pays only for whole cache lines."""
+        """Such stores need alignment, and NumPy gives no more than 16 bytes. Adjacent ones join into whole lines."""
         pointer = self.pointer(place)
         address = self.function.compute(INDEX, f"ptrtoint {pointer} to i64")
-        is_aligned = self.value(equal(address % _CACHE_LINE, 0))
+        is_aligned = self.value(equal(address % _STREAMED_BYTES, 0))
         self.function.declarations.add("!2 = !{i32 1}")
         with self.function.when(is_aligned):
-            self.function.do(f"store {typed(value)}, {pointer}, align {_CACHE_LINE}, !nontemporal !2")
+            self.function.do(f"store {typed(value)}, {pointer}, align {_STREAMED_BYTES}, !nontemporal !2")
         with self.function.when(self.value(~is_aligned)):
             super().store_at_once(place, value)
 

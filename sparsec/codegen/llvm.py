@@ -176,4 +176,7 @@ class Function:
         yield
         self.do(f"br label {test}{'' if may_unroll else ', !llvm.loop !0'}")
         self.start(after)
-        self.declarations.add('!0 = distinct !{!0, !{!"llvm.loop.unroll.disable"}}')
+        # Vectorising would unroll the loop too.
+        self.declarations.add(
+            '!0 = distinct !{!0, !{!"llvm.loop.unroll.disable"}, !{!"llvm.loop.isvectorized", i32 1}}'
+        )

@@ -100,6 +100,24 @@ def test_dense_statements(result, statement):
         check(spec, "cpu", pipeline(), D=RNG.random(shape, np.float32), W=RNG.random((3, 3), np.float32))
 
 
+@pytest.mark.parametrize(
+    "statement", ["y[j] = D[i, j] * x[i]", "y[j] = max(i: D[i, j] where x[i] > 0.5) + sum(i: D[i, j])"]
+)
+def test_columns_are_reduced_in_strips(statement):
+    spec = f"kernel k(D: f64[M, K], x: f64[M]) -> (y: f64[K]) {{ {statement} }}"
+    for rows, columns in (0, 5), (8, 2049), (9, 3), (25, 4200):
+        check(spec, "cpu", D=RNG.standard_normal((rows, columns)), x=RNG.random(rows))
+
+
+def test_results_written_past_the_caches_at_any_alignment():
+    matrix = scipy.sparse.eye_array(33_000, 9, dtype=np.float32, format="csr")[RNG.permutation(33_000) % 10]
+    product, dense = sparsec.compile(SPMM.format("csr"), "cpu").bind(A=matrix), RNG.random((9, 64), np.float32)
+    room = np.empty(33_000 * 64 + 4, np.float32)
+    for start in 0, 1, 4:
+        out = room[start : start + 33_000 * 64].reshape(-1, 64)
+        np.testing.assert_array_equal(product(B=dense, out=out), matrix @ dense)
+
+
 def test_attention():
     dense = {name: RNG.random((24, 45), np.float32) for name in "QKV"}
     check(SAMPLES / "attention.spec", "cpu", A=random_csr(24, 24, 0.4).astype(bool), **dense)

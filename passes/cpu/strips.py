@@ -1,0 +1,125 @@
+"""Nests whose inner loop reads across rows, reordered so that memory is read in long runs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sparsec.ir.loop import (
+    Accumulate,
+    Body,
+    For,
+    If,
+    Iterations,
+    Load,
+    Offset,
+    Prefetch,
+    Range,
+    Reduce,
+    Scratch,
+    Store,
+    Update,
+)
+from sparsec.ir.node import find, substitute
+from sparsec.ir.scalar import ONE, Const, Expr, Var, maximum, minimum, select
+from sparsec.ir.storage import Space
+from sparsec.ir.variables import defined_in
+from sparsec.passes.builder import Builder, Names
+from sparsec.passes.cpu.lanes import gathers, one_step
+from sparsec.passes.cpu.traffic import CACHE_LINE
+from sparsec.passes.loop.cleanup import without_dead_code
+from sparsec.passes.loop.nests import leading_lets, outer_accumulators, sole_loop
+from sparsec.passes.loop.strides import Strides, memory_accesses
+from sparsec.passes.loop.vectorize import obstacle
+
+_TILE_HEIGHT, _TILE_WIDTH = 64, 16
+_STRIP = 2048
+_STREAMS = 8
+"""The hardware reads ahead in only so many places at once."""
+
+
+def transposed_by_tiles(outer: For, names: Names) -> Body | None:
+    """Copy tile by tile, so that each cache line is used up, and fetch the next tile meanwhile."""
+    if not (parts := sole_loop(outer.body)) or find((inner := parts[1]).body, For) or obstacle(inner):
+        return None
+    strides = Strides(outer)
+    is_plain = all(each.iterations is Iterations.PARALLEL and each.domain.step == ONE for each in (outer, inner))
+    is_rectangle = isinstance(inner.domain, Range) and set(defined_in(outer)).isdisjoint(find(inner.domain, Var))
+    if not (is_plain and is_rectangle and any(strides.of(each.index) == 1 for each in gathers(inner, inner.body))):
+        return None
+    code, rows, columns = Builder(names), outer.domain, inner.domain
+    with (
+        code.loop("tile", Range(rows.start, rows.stop, Const(_TILE_HEIGHT))) as down,
+        code.loop("tile", Range(columns.start, columns.stop, Const(_TILE_WIDTH))) as across,
+    ):
+        wraps = code.let("wraps", across + _TILE_WIDTH >= columns.stop)
+        corner = select(wraps, down + _TILE_HEIGHT, down), select(wraps, columns.start, across + _TILE_WIDTH)
+        _prefetch_tile(code, outer, inner, *(code.let("next", each) for each in corner))
+        own = Range(down, code.let("stop", minimum(down + _TILE_HEIGHT, rows.stop)))
+        with code.when(across + _TILE_WIDTH <= columns.stop):
+            whole = one_step(inner, across, _TILE_WIDTH, names)
+            code.add(names.refreshed(replace(outer, domain=own, body=(*parts[0], *whole), unroll=1)))
+        with code.otherwise():
+            ragged = replace(inner, domain=Range(across, columns.stop), unroll=1)
+            code.add(replace(outer, domain=own, body=(*parts[0], ragged), unroll=1))
+    return code.body
+
+
+def _prefetch_tile(code: Builder, outer: For, inner: For, down: Expr, across: Expr) -> None:
+    for access in memory_accesses(inner):
+        index, line = access.index, CACHE_LINE // access.buffer.element.bytes
+        if not isinstance(index, Offset) or set(index.coordinates) != {outer.var, inner.var}:
+            continue
+        row_step, column_step = (Const(line if index.coordinates[-1] == each.var else 1) for each in (outer, inner))
+        with (
+            code.loop("row", Range(down, down + _TILE_HEIGHT, row_step), unroll=1) as row,
+            code.loop("column", Range(across, across + _TILE_WIDTH, column_step), unroll=1) as column,
+        ):
+            code.add(Prefetch(access.buffer, substitute(index, {outer.var: row, inner.var: column})))
+
+
+def reduced_in_strips(columns: For, names: Names) -> Body | None:
+    """Reduce a few rows at a time, as of a transposed product or of diagonals, into the totals of a long strip.
+
+    for j in columns:                for strip of columns:
+      reduce: for i in rows:   ->      for each few rows but the last:
+        accumulate D[i, j]               for j in strip: totals[j] += the reduction over those
+      y[j] = ...                       for j in strip: y[j] = ... of totals[j] and the reduction over the last
+    """
+    lets, rest = leading_lets(columns.body)
+    if not rest or not isinstance(reduce := rest[0], Reduce) or len(find(columns.body, For)) != 1:
+        return None
+    if not (parts := sole_loop(reduce.body)) or not _reads_long_rows(columns, rows := parts[1]):
+        return None
+    code, start, stop = Builder(names), rows.domain.start, rows.domain.stop
+    totals = {each: names.buffer("totals", each.var.type.element, Space.PRIVATE) for each in reduce.accumulators}
+    code.add(*(Scratch(buffer, _STRIP, CACHE_LINE) for buffer in totals.values()))
+    last_few = code.let("last", start + maximum(stop - start - 1, 0) // _STREAMS * _STREAMS)
+
+    def over(domain: Range, *before: If) -> Body:
+        return *lets, replace(reduce, body=(*before, *parts[0], replace(rows, domain=domain)))
+
+    with code.loop("strip", Range(columns.domain.start, columns.domain.stop, Const(_STRIP))) as strip:
+        own, place = Range(strip, code.let("stop", minimum(strip + _STRIP, columns.domain.stop))), columns.var - strip
+        with code.loop("place", select(start < last_few, own.stop - strip, 0)) as each_place:
+            code.add(
+                *(Store(buffer, each_place, each.monoid.identity(buffer.element)) for each, buffer in totals.items())
+            )
+        with code.loop("few", Range(start, last_few, Const(_STREAMS))) as few:
+            updates = (Update(buffer, place, each.monoid, each.var) for each, buffer in totals.items())
+            body = without_dead_code((*over(Range(few, few + _STREAMS)), *updates))
+            code.add(names.refreshed(replace(columns, domain=own, body=body)))
+        earlier = If(start < last_few, tuple(Accumulate(each, Load(buffer, place)) for each, buffer in totals.items()))
+        code.add(replace(columns, domain=own, body=(*over(Range(last_few, stop), earlier), *rest[1:])))
+    return code.body
+
+
+def _reads_long_rows(columns: For, rows: For) -> bool:
+    """Whether `rows` walks down a matrix that `columns` runs along, and neither is known to be short."""
+    local = set(defined_in(columns))
+    is_plain = (columns.iterations, rows.iterations) == (Iterations.PARALLEL, Iterations.REDUCTION)
+    is_rectangle = all(each.domain.step == ONE for each in (columns, rows)) and local.isdisjoint(find(rows.domain, Var))
+    is_short = isinstance(rows.domain.stop, Const) and rows.domain.stop.value.real <= _STREAMS
+    is_narrow = isinstance(columns.domain.stop, Const) and columns.domain.stop.value.real <= _TILE_HEIGHT
+    indices = [load.index for load in find(rows.body, Load)]
+    walks_down = any(isinstance(each, Offset) and each.coordinates == (rows.var, columns.var) for each in indices)
+    return is_plain and is_rectangle and walks_down and not (is_short or is_narrow or outer_accumulators(columns))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
+from itertools import takewhile
 
 from sparsec.ir.encodings import Compressed, Dense
-from sparsec.ir.loop import Accumulate, Accumulator, Body, For, Iterations, Load, Set, Stmt, Store
+from sparsec.ir.loop import Accumulate, Accumulator, Body, For, Iterations, Load, Set, Stmt, Store, Update
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import Node, find, rewrite, substitute
 from sparsec.ir.scalar import ONE, TRUE, ZERO, Binary, BinaryOp, Expr, Var, all_of, cast, maximum
@@ -18,6 +19,7 @@ from sparsec.ir.tensor import Access, Index, Reduction
 from sparsec.ir.types import INDEX, DType, Kind
 from sparsec.passes.builder import Builder
 from sparsec.passes.sparsify.emitter import Emitter
+from sparsec.passes.sparsify.layouts import is_in_order, result_of
 from sparsec.passes.sparsify.ordering import Plan, conditions_of
 from sparsec.passes.sparsify.packing import Entries, pack
 from sparsec.passes.sparsify.scope import Scope
@@ -31,19 +33,18 @@ Produce = Callable[[Scope, Expr], None]
 """Writes what is to happen to one entry, given its point and its value."""
 
 
-def assemble(steps: StepBuilder, plan: Plan) -> None:
+def assemble(steps: StepBuilder, plan: Plan, on_host: bool = False) -> None:
     """Rows that come out in order go straight into a csr-like result. Anything else is listed, then packed."""
     target, assembly = plan.statement.target, _Assembly(steps, plan)
     if plan.scatters_by_rows and not assembly.may_miscount:
         build_in_workspace(steps, plan)
         return
+    if on_host and assembly.by_columns:
+        assembly.deal_out()
+        return
     offsets, total = assembly.count()
     if assembly.by_rows:
-        define_count(steps, target, 1, total)
-        _check_columns(steps, target)
-        steps.add(*(Allocate(buffer, length, assembly.may_miscount) for buffer, length in target.buffers().items()))
-        with steps.for_each("rows", target.positions_length(1)) as (code, row):
-            code.add(Store(target.positions(1), row, cast(Load(offsets, row), target.encoding.position_type)))
+        _allocate_rows(steps, target, offsets, total, zeroed=assembly.may_miscount)
         values = target.values if target.stores_values else None
         assembly.fill(offsets, {plan.outer[1]: target.coordinates(1)}, values)
         return
@@ -54,8 +55,17 @@ def assemble(steps: StepBuilder, plan: Plan) -> None:
     )
     assembly.fill(offsets, dict(zip(indices, coordinates, strict=True)), values)
     combine = plan.scatters.monoid if plan.scatters else None
-    entries = Entries(coordinates, values, total)
+    listed_by = tuple(map(indices.index, takewhile(indices.__contains__, plan.outer)))
+    entries = Entries(coordinates, values, total, listed_by)
     steps.add(*pack(entries, target, combine=combine, is_sorted=plan.is_sorted, label=steps.label, names=steps.names))
+
+
+def _allocate_rows(steps: StepBuilder, target: TensorDecl, offsets: Buffer, total: Expr, zeroed: bool) -> None:
+    define_count(steps, target, 1, total)
+    _check_columns(steps, target)
+    steps.add(*(Allocate(buffer, length, zeroed) for buffer, length in target.buffers().items()))
+    with steps.for_each("rows", target.positions_length(1)) as (code, row):
+        code.add(Store(target.positions(1), row, cast(Load(offsets, row), target.encoding.position_type)))
 
 
 def _check_columns(steps: StepBuilder, target: TensorDecl) -> None:
@@ -74,10 +84,21 @@ class _Assembly:
 
     @property
     def by_rows(self) -> bool:
+        return self._has_rows and self.plan.is_sorted
+
+    @property
+    def by_columns(self) -> bool:
+        """Whether the loops meet the entries column by column, as in a transposition."""
+        plan = self.plan
+        is_transposed = not plan.scatters and is_in_order(result_of(plan.statement), plan.outer[::-1])
+        return self._has_rows and is_transposed and not self.may_miscount
+
+    @property
+    def _has_rows(self) -> bool:
         encoding = self.plan.statement.target.encoding
         formats = [level.format for level in encoding.levels]
         # With narrow coordinates, whether the result fits depends on its entries, which `pack` looks at.
-        return formats == [Dense(), Compressed()] and self.plan.is_sorted and encoding.coordinate_width >= 32
+        return formats == [Dense(), Compressed()] and encoding.coordinate_width >= 32
 
     @property
     def drops_zeros(self) -> bool:
@@ -135,6 +156,32 @@ class _Assembly:
             code.add(*_without_counter(statements, place, start))
 
         self._kernel("fill", Iterations.SEQUENTIAL, fill_slot)
+
+    def deal_out(self) -> None:
+        """Count each row's entries, and then append each entry to its row. On the CPU, that beats a parallel sort."""
+        steps, plan, target = self.steps, self.plan, self.plan.statement.target
+        column, row = plan.outer
+        offsets = steps.allocate("offsets", row.extent + 1, zeroed=True)
+
+        def walk(hint: str, iterations: Iterations, produce: Callable[[Builder, Scope, Expr], None]) -> None:
+            with steps.kernel(f"{target.name}.{hint}") as code:
+                emitter = Emitter(code, plan.order)
+                nest = emitter.nest(plan.region, plan.uses, dict.fromkeys(plan.outer, iterations))
+                nest.visit(Scope(), plan.outer, lambda at: self._entry(emitter, at, partial(produce, code)))
+
+        def append(code: Builder, scope: Scope, value: Expr) -> None:
+            place, coordinates = code.names.var("place"), target.coordinates(1)
+            code.add(Update(offsets, scope.point[row], Monoid.SUM, ONE, previous=place))
+            code.add(Store(coordinates, place, cast(scope.point[column], coordinates.element)))
+            if target.stores_values:
+                code.add(Store(target.values, place, value))
+
+        walk(
+            "count", Iterations.REDUCTION, lambda code, at, _: code.add(Update(offsets, at.point[row], Monoid.SUM, ONE))
+        )
+        steps.scan(offsets, row.extent)
+        _allocate_rows(steps, target, offsets, steps.read("entries", offsets, row.extent), zeroed=False)
+        walk("fill", Iterations.SEQUENTIAL, append)
 
     def _kernel(
         self, hint: str, within: Iterations, per_slot: Callable[[Builder, Expr, Callable[[Produce], None]], None]

@@ -18,11 +18,15 @@ from sparsec.passes.step_builder import StepBuilder
 
 @dataclass(frozen=True)
 class Entries:
-    """`count` entries, with coordinates by dimension, of any integer type. Without `values`, all are true."""
+    """`count` entries, with coordinates by dimension, of any integer type. Without `values`, all are true.
+
+    They are known to be sorted by the dimensions in `listed_by`, the first of which matters most.
+    """
 
     coordinates: tuple[Buffer, ...]
     values: Buffer | None
     count: Expr
+    listed_by: tuple[int, ...] = ()
 
     def point(self, entry: Expr) -> list[Expr]:
         return [load_index(buffer, entry) for buffer in self.coordinates]
@@ -54,6 +58,7 @@ def sort_entries(out: StepBuilder, entries: Entries, target: TensorDecl, has_dup
     levels = list(target.encoding.levels)
     while levels and not has_duplicates and isinstance(levels[-1].format, Dense):
         levels.pop()
+    levels = levels[: _unsettled(levels, entries.listed_by)]
     if not levels:
         return entries
     order = out.names.buffer("order", INDEX)
@@ -64,6 +69,16 @@ def sort_entries(out: StepBuilder, entries: Entries, target: TensorDecl, has_dup
         source = code.let("source", Load(order, entry))
         _copy_entry(code, entries, source, ordered, entry, entries.value(source))
     return ordered
+
+
+def _unsettled(levels: Sequence[Level], listed_by: Sequence[int]) -> int:
+    """How many of the first levels to sort by. The sort is stable, so a transposition needs only one."""
+    for count in range(len(levels)):
+        left = [Whole(dimension) for dimension in listed_by]
+        left = [axis for axis in left if all(level.axis != axis for level in levels[:count])]
+        if [level.axis for level in levels[count:]] == left[: len(levels) - count]:
+            return count
+    return len(levels)
 
 
 def _sort_keys(out: StepBuilder, entries: Entries, levels: list[Level], shape: Sequence[Expr]) -> tuple[Buffer, ...]:

@@ -31,7 +31,7 @@ from sparsec.passes.loop.cleanup import without_dead_code
 from sparsec.passes.loop.nests import collapsed, counts_up, reads_coordinates, sole_loop, with_host_values_inlined
 from sparsec.passes.step_builder import StepBuilder, first_that_holds
 
-_SHORT_ROW, _WIDE_ROW, _LONG_ROW = 8, 48, 512
+_SHORT_ROW, _WIDE_ROW, _LONG_ROW, _LONG_FOR_ONE_THREAD = 8, 48, 512, 64
 _GROUPS_A_ROW, _GROUPS_A_WIDE_ROW = 8, 16
 
 
@@ -141,7 +141,9 @@ class Scheduler:
         choices = [(TRUE, teams)] if is_across and is_sparse else self._team_sizes(items, teams, kernel_locals)
         what = f"a team of threads for each outer iteration; {_lanes_along(features)}"
         if self.balance is not Balance.ROWS and (walks := segments_of(items)) and isinstance(walks[0].domain, Segment):
-            items = self._without_long_rows(lets, items, walks[0].domain, teams)
+            is_alone = not features and all(each.groups == 1 for _, each in choices)
+            longest = _LONG_FOR_ONE_THREAD if is_alone else _LONG_ROW
+            items = self._without_long_rows(lets, items, walks[0].domain, teams, longest)
             what += "; a whole block for each long row"
         self._note(what, self._choose(lets, items, choices))
 
@@ -161,18 +163,18 @@ class Scheduler:
                 return [(TRUE, replace(teams, groups=_GROUPS_A_ROW))]
         return [(TRUE, teams)]
 
-    def _without_long_rows(self, lets: Body, rows: For, segment: Segment, teams: Teams) -> For:
+    def _without_long_rows(self, lets: Body, rows: For, segment: Segment, teams: Teams, longest: int) -> For:
         """Give each long row to a whole block, and return the loop over the others."""
         steps = self.steps
         with steps.prepare():
             listed, found = (
-                steps.allocate("long_rows", segment.total // _LONG_ROW),
+                steps.allocate("long_rows", segment.total // longest),
                 steps.allocate("found", 1, zeroed=True),
             )
             with (
                 steps.kernel("find_long_rows", schedule=Teams(self.threads)) as code,
                 code.loop("row", segment.parents, Iterations.REDUCTION) as row,
-                code.when(row_length(segment, row) > _LONG_ROW),
+                code.when(row_length(segment, row) > longest),
             ):
                 place = code.names.var("place")
                 code.add(Update(found, ZERO, Monoid.SUM, ONE, atomic=True, previous=place), Store(listed, place, row))
@@ -182,7 +184,7 @@ class Scheduler:
             rows, var=item, domain=Range(ZERO, count), body=(Let(rows.var, Load(listed, item)), *rows.body)
         )
         steps.add(*self._kernel(lets, long_rows, replace(BLOCK_TEAM, features=teams.features)))
-        return replace(rows, body=(If(row_length(segment, rows.var) <= _LONG_ROW, rows.body),))
+        return replace(rows, body=(If(row_length(segment, rows.var) <= longest, rows.body),))
 
 
 def _mean_length(segment: Segment) -> Expr:

@@ -37,14 +37,19 @@ class Repack(SchedulingPass):
         "a named encoding for all sparse operands, bound or not, such as bsr(3,3)",
         tries=("sell(32)", "sell(8)", "bsr(2,2)", "bsr(3,3)", "bsr(4,4)", "csr"),
     )
+    long_rows: int | None = option(
+        None, "keep longer rows compressed and repack the others, bound or not; by default, none", tries=(16, 64)
+    )
     bound: bool = option(True, "be ready for arguments to be bound; false leaves constants and what a repeat reads")
 
     def __post_init__(self) -> None:
         self._encoding_for(2)
+        if self.long_rows is not None and (self.long_rows < 1 or self.encoding):
+            raise BadOption("long_rows", "long-rows must be at least 1, and goes with encoding=auto")
 
     def run(self, program: Program, remarks: Remarks) -> Program:
         asked = self._encoding_for if self.encoding else None
-        steps = Repacking(program, remarks, self.applies_to, asked, self.bound).steps()
+        steps = Repacking(program, remarks, self.applies_to, asked, self.bound, self.long_rows).steps()
         return program if steps == program.steps else replace(program, steps=steps)
 
     def _encoding_for(self, rank: int) -> Encoding | None:

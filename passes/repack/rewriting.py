@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from sparsec.ir.encodings import Compressed, Dense, Encoding, Singleton
 from sparsec.ir.node import find, substitute
 from sparsec.ir.program import Program
-from sparsec.ir.scalar import FALSE, TRUE, Const, Expr, Var, cast, equal
-from sparsec.ir.steps import Prepare, Step, Steps
+from sparsec.ir.scalar import FALSE, TRUE, Const, Expr, cast, equal
+from sparsec.ir.steps import Step, Steps
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import counts_zeros, required, sparse_patterns, visited_support
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Repeat
 from sparsec.ir.types import DType
 from sparsec.passes.base import Remarks
 from sparsec.passes.builder import Names
-from sparsec.passes.repack.choices import Choice, choose
+from sparsec.passes.repack.copies import Copies
 from sparsec.passes.sparsify.emitter import entry_tests
 from sparsec.passes.sparsify.fused import Fused
 from sparsec.passes.sparsify.layouts import dense_extents, storage_order, temporary
 from sparsec.passes.sparsify.restacking import Rows
-from sparsec.passes.step_builder import StepBuilder, first_that_holds
+from sparsec.passes.step_builder import first_that_holds
 from sparsec.passes.tensor.liveness import writes
 
 _ROUNDS_THAT_PAY = 32
@@ -35,21 +35,17 @@ class _Declined(Exception):
 
 @dataclass
 class Repacking:
-    """Copies are prepared ahead of the step that reads them, and once for all steps that read the same."""
-
     program: Program
     remarks: Remarks
     applies_to: Callable[[str], bool]
     encoding_for: Callable[[int], Encoding | None] | None
     """What the user asks for, by rank."""
     may_bind: bool
-    _copies: dict[object, TensorDecl] = field(default_factory=dict)
-    _choices: dict[object, tuple[Var, list[Choice]]] = field(default_factory=dict)
-    _ahead: list[Step] = field(default_factory=list)
+    long_rows: int | None
 
     @cached_property
-    def _names(self) -> Names:
-        return Names(self.program)
+    def _copies(self) -> Copies:
+        return Copies(Names(self.program), self.program.target)
 
     @cached_property
     def _unchanging(self) -> set[TensorDecl]:
@@ -57,11 +53,10 @@ class Repacking:
         return {tensor for tensor in (*self.program.arguments, *self.program.constants) if tensor.name not in written}
 
     def steps(self) -> Steps:
-        # Ahead of all statements, the conversions leave alone what sparsification knows of patterns between them.
-        steps = self._block(self.program.steps, FALSE)
         if not find(self.program, Assign):
             self.remarks.declined(None, "no statement in index notation is left")
-        return (*self._ahead, *steps)
+        steps = self._block(self.program.steps, FALSE)
+        return steps if steps == self.program.steps else (*self._copies.steps, *steps)
 
     def _block(self, steps: Steps, is_repeated: Expr) -> Steps:
         return tuple(new for step in steps for new in self._step(step, is_repeated))
@@ -96,7 +91,7 @@ class Repacking:
             if encoding and encoding.levels != tensor.encoding.levels:
                 width = max(32, tensor.encoding.position_width, tensor.encoding.coordinate_width)
                 wide = replace(encoding, position_width=width, coordinate_width=width)
-                copy = self._copy(tensor, tuple(range(tensor.rank)), wide, TRUE, statement.label)
+                copy = self._copies.converted(tensor, tuple(range(tensor.rank)), wide, TRUE, statement.label)
                 replacements[access] = replace(access, tensor=copy)
         if not replacements:
             raise _Declined("its sparse operands have that encoding already, or another rank")
@@ -107,35 +102,43 @@ class Repacking:
     def _as_favoured(self, step: Step, statement: Assign, is_repeated: Expr) -> Steps:
         given, order = self._walked_operand(statement)
         tensor, label = given.tensor, statement.label
-        is_constant = tensor in self.program.constants
-        is_reused = TRUE if is_constant else is_repeated | (tensor.is_bound > 0 if self.may_bind else FALSE)
-        is_product = _is_product_with_vector(statement, given, order)
-        is_in_order = order[0] == storage_order(given)[0]
+        is_product, is_in_order = _is_product_with_vector(statement, given, order), order[0] == storage_order(given)[0]
         if is_in_order and not is_product:
             raise _Declined(f"reading the dense operands costs more than reading {tensor.name}, whose order suits")
+        is_reused = is_repeated | (tensor.is_bound > 0 if self.may_bind else FALSE)
+        is_reused = TRUE if tensor in self.program.constants or self.long_rows else is_reused
         if is_reused == FALSE:
             raise _Declined(f"{tensor.name} is read once, and this program is not compiled for binding it")
         source, notes = given, []
         if not is_in_order or not Rows.of(given):
             encoding = temporary("", given, order, statement, sparse=True).tensor.encoding
-            dimensions = tuple(map(given.subscripts.index, order))
-            source = Access(self._copy(tensor, dimensions, encoding, is_reused, label), order)
+            source = self._converted(given, order, encoding, is_reused, label)
             notes.append(f"rows along {order[0].name}")
-        variants: list[tuple[Expr, Step]] = []
+        reused, variants = substitute(step, {given: source}), []
         if is_product and (rows := Rows.of(source)):
-            may_fill = _skipping_zeros(statement, given) is not None and rows.columns in self._dense_extents
-            chosen, choices = self._choose(rows, is_reused, may_fill, label)
-            dimensions = tuple(map(source.subscripts.index, order))
+            may_skip = not any(counts_zeros(each) or len(find(each, Reduction)) > 1 for each in _readers(step, given))
+            if self.long_rows and may_skip:
+                short, long = self._copies.by_length(rows, self.long_rows, label)
+                reused, rows = _in_two_parts(reused, source, short, long), Rows(short)
+                notes.append(f"rows of more than {self.long_rows} entries stay compressed")
+            may_fill = may_skip and rows.columns in self._dense_extents
+            chosen, choices = self._copies.chosen(rows, is_reused, may_fill, label)
             for number, choice in enumerate(choices, 1):
-                copy = self._copy(source.tensor, dimensions, choice.encoding, equal(chosen, number), label)
-                reader = _skipping_zeros(step, given) if choice.encoding.is_padded else step
-                variants.append((equal(chosen, number), substitute(reader or step, {given: Access(copy, order)})))
+                copy = self._converted(rows.access, order, choice.encoding, equal(chosen, number), label)
+                reader = _skipping_zeros(reused, rows.access) if choice.encoding.is_padded else reused
+                variants.append((equal(chosen, number), substitute(reader, {rows.access: copy})))
                 notes.append(choice.description)
         if source != given:
             variants.append((is_reused, substitute(step, {given: source})))
         when = "which is reused" if is_reused == TRUE else "if it is bound"
         self.remarks.applied(label, f"{tensor.name}, {when}: {'; '.join(notes)}")
         return first_that_holds([(holds, partial(tuple, [each])) for holds, each in (*variants, (TRUE, step))])
+
+    def _converted(
+        self, access: Access, order: tuple[Index, ...], encoding: Encoding, condition: Expr, label: str
+    ) -> Access:
+        dimensions = tuple(map(access.subscripts.index, order))
+        return Access(self._copies.converted(access.tensor, dimensions, encoding, condition, label), order)
 
     def _walked_operand(self, statement: Assign) -> tuple[Access, tuple[Index, ...]]:
         """The statement's one sparse operand, and the order of its indices in which nothing is scattered."""
@@ -158,32 +161,6 @@ class Repacking:
     def _dense_extents(self) -> set[Expr]:
         return dense_extents((*self.program.arguments, *self.program.constants, *self.program.results))
 
-    def _copy(
-        self, tensor: TensorDecl, dimensions: tuple[int, ...], encoding: Encoding, condition: Expr, label: str
-    ) -> TensorDecl:
-        """A tensor with these dimensions of another, which exists if the condition holds."""
-        key = tensor, dimensions, encoding, condition
-        if key not in self._copies:
-            point = tuple(Index(self._names.fresh("d"), extent) for extent in tensor.shape)
-            indices = tuple(point[dimension] for dimension in dimensions)
-            shape = tuple(index.extent for index in indices)
-            copy = self._copies[key] = TensorDecl(self._names.fresh(tensor.name), tensor.dtype, shape, encoding)
-            steps = StepBuilder(self._names, label)
-            with steps.when(condition):
-                steps.add(Prepare((Assign(copy, indices, Access(tensor, point), label),)))
-            self._ahead += steps.steps
-        return self._copies[key]
-
-    def _choose(self, rows: Rows, is_reused: Expr, may_fill: bool, label: str) -> tuple[Var, list[Choice]]:
-        key = rows.access.tensor, is_reused, may_fill
-        if key not in self._choices:
-            steps = StepBuilder(self._names, label)
-            chosen = steps.define(f"{rows.access.tensor.name}.encoding", 0)
-            with steps.when(is_reused), steps.prepare():
-                self._choices[key] = chosen, choose(steps, rows, self.program.target, chosen, may_fill)
-            self._ahead += steps.steps
-        return self._choices[key]
-
 
 def _is_product_with_vector(statement: Assign, operand: Access, order: tuple[Index, ...]) -> bool:
     """Whether all the work is to reduce the matrix's rows, so that reading it is most of the cost."""
@@ -192,11 +169,17 @@ def _is_product_with_vector(statement: Assign, operand: Access, order: tuple[Ind
     return is_alone and all(operand in required(visited_support(each)) for each in readers)
 
 
-def _skipping_zeros(step: Step, operand: Access) -> Step | None:
-    """The step, with the operand's zeros left out of its reductions as if they were not stored; if that is the same."""
-    readers = [each for each in find(step, Reduction) if operand in find(each, Access)]
-    if any(counts_zeros(each) or len(find(each, Reduction)) > 1 for each in readers):
-        return None
-    unguarded = [each for each in readers if operand not in entry_tests(each.condition)]
+def _readers(step: Step, operand: Access) -> list[Reduction]:
+    return [each for each in find(step, Reduction) if operand in find(each, Access)]
+
+
+def _skipping_zeros(step: Step, operand: Access) -> Step:
+    """The step, with the operand's zeros left out of its reductions as if they were not stored."""
+    unguarded = [each for each in _readers(step, operand) if operand not in entry_tests(each.condition)]
     is_entry = cast(operand, DType.BOOL)
     return substitute(step, {each: replace(each, condition=each.condition & is_entry) for each in unguarded})
+
+
+def _in_two_parts(step: Step, whole: Access, first: Access, second: Access) -> Step:
+    parts = {each: [substitute(each, {whole: part}) for part in (first, second)] for each in _readers(step, whole)}
+    return substitute(step, {each: each.monoid.combine(*both) for each, both in parts.items()})

@@ -96,6 +96,14 @@ def test_other_reductions_and_storage_orders(declared, statement, expected, targ
         np.testing.assert_allclose(kernel.bind(A=A)(x=x), expected(A.toarray(), x), rtol=1e-5)
 
 
+def test_long_rows_can_stay_compressed_beside_a_band(target):
+    A = banded().tolil()
+    A[[3, 200]] = 1
+    A, x = A.tocsr(), vector(ROWS)
+    product = sparsec.compile(SPMV.format("csr"), target, pipeline="repack{long-rows=16}").bind(A=A)
+    np.testing.assert_allclose(product(x=x), A @ x, rtol=1e-5)
+
+
 def test_a_bound_transposed_product_scatters_nothing():
     spec = "kernel k(A: f32[K, M] csr, B: f32[K, 8]) -> (C: f32[M, 8]) { C[i, n] = A[k, i] * B[k, n] }"
     A, B = random_csr(40, 30, dtype=np.float32), vector(320).reshape(40, 8)

@@ -21,7 +21,7 @@ A, X = random_csr(20, 20), np.arange(20.0)
 
 
 def test_a_trial_gives_the_results_before_and_after_timing(target):
-    trial = Trial(sparsec.compile(SAMPLES / "spmv.spec", target), {"A": A, "x": X})
+    trial = Trial(sparsec.compile(SAMPLES / "spmv.spec", target, pipeline="sparsification"), {"A": A, "x": X})
     np.testing.assert_allclose(trial.results()["y"], A @ X)
     assert trial.time(2) > 0 and trial.preparation > 0
     np.testing.assert_allclose(trial.results()["y"], A @ X)

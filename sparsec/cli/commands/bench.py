@@ -1,0 +1,83 @@
+"""`sparsec bench`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import click
+
+from sparsec.cli.console import Status, say, show
+from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, seed_option
+from sparsec.cli.plots import check_plot, save_figure
+from sparsec.cli.specs import load_arguments, read_spec
+from sparsec.driver import compile_source, deep_recursion
+from sparsec.runtime import files, targets
+
+
+def _tolerance(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value < math.inf:
+        raise click.BadParameter("a tolerance must be finite and not negative")
+    return value
+
+
+@click.command("bench")
+@click.argument("spec", type=PATH)
+@inputs_argument
+@click.option("--json", "json_path", type=PATH, metavar="FILE", help="Also write the figures there.")
+@click.option("--plot", type=PATH, metavar="FILE.png", help="Also draw the times and the bandwidths.")
+@click.option("--rtol", type=float, callback=_tolerance, help="The relative tolerance of the checks.")
+@click.option("--atol", type=float, callback=_tolerance, help="The absolute tolerance of the checks.")
+@seed_option
+@compiling(default_target="auto")
+def command(
+    spec: str,
+    inputs: dict[str, str],
+    json_path: str | None,
+    plot: str | None,
+    rtol: float | None,
+    atol: float | None,
+    seed: int,
+    settings: Settings,
+) -> Status:
+    """Check and time a spec on these inputs, beside cuSPARSE, SciPy and the dense product.
+
+    Sparse arguments are bound before the timing starts. A peer that is missing, or cannot do the work, is explained.
+    """
+    # These are slow to import, and `sparsec --help` imports every command.
+    from sparsec import reference
+    from sparsec.cli.scoreboard import Scoreboard
+    from sparsec.measure.contest import Absence, Contest, Result
+    from sparsec.measure.hardware import copy_bandwidth, hardware_name
+    from sparsec.measure.judging import judge
+    from sparsec.measure.work import least_work
+
+    if json_path is not None:
+        files.check_writable(json_path)
+    if plot is not None:
+        check_plot(plot)
+    source, target = read_spec(spec), targets.resolve(settings.target)
+    options = replace(settings, target=target).options(source)
+    compilation = compile_source(source, options, settings.tracer)
+    program, given = compilation.parsed, load_arguments(compilation, inputs, seed)
+
+    say(f"timing {program.name} on {target}")
+    ceiling = copy_bandwidth(target)
+    with deep_recursion():
+        verdict_on = partial(
+            judge, expected=reference.evaluate(program, given.values, given.sizes), rtol=rtol, atol=atol
+        )
+    work = least_work(program, given.values, given.sizes)
+    outcomes = list(Contest(source, options, compilation, given.values, given.sizes, verdict_on).outcomes())
+    results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
+    absences = [outcome for outcome in outcomes if isinstance(outcome, Absence)]
+    board = Scoreboard(program.name, target, hardware_name(target), ceiling, work, results, absences)
+
+    show(board.text())
+    if json_path is not None:
+        with files.replacing(json_path) as file:
+            file.write(board.json().encode())
+    if plot is not None:
+        save_figure(board.figure(), plot)
+    return Status.MISMATCH if any(result.is_ours and not result.verdict.ok for result in results) else Status.DONE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from sparsec.api import Kernel
 from sparsec.diagnostics import Error
 from sparsec.driver import Compilation
-from sparsec.measure.timing import in_turns
+from sparsec.measure.timing import Timer, in_turns
 from sparsec.measure.trial import Trial
 from sparsec.reference import Verdict
 from sparsec.tensor import Array, Tensor
@@ -18,6 +19,9 @@ from sparsec.tuning.moves import short_pipeline
 Operands = Mapping[str, Tensor | Array]
 
 _CONFIDENCE = 0.7
+_BURST_SECONDS, _MOST_RUNS_A_BURST = 3e-4, 256
+_LONG_RUN = 0.05
+"""It spans so many of the scheduler's time slices that they even out."""
 
 
 class WrongResult(Error):
@@ -42,6 +46,18 @@ class Race:
         return sorted(self.ratios)[int(_CONFIDENCE * len(self.ratios))]
 
 
+def undisturbed(timer: Timer) -> Timer:
+    """A timer that runs a batch in short bursts, and gives the quickest.
+
+    On a busy machine, a batch's mean tells more about how often it lost the processor than about its code.
+    """
+    seconds = timer(1)
+    if seconds > _LONG_RUN:
+        return timer
+    burst = min(math.ceil(_BURST_SECONDS / max(min(seconds, timer(1)), 1e-9)), _MOST_RUNS_A_BURST)
+    return lambda repeats: min(timer(burst) for _ in range(max(repeats // burst, 4)))
+
+
 class Arena:
     """The device holds the operands twice: for the default, and for the latest candidate."""
 
@@ -64,7 +80,9 @@ class Arena:
             self._latest = candidate, self._checked(candidate)
         if self._target == "sim":
             return Race()
-        default, rival = in_turns([self._default.time, self._latest[1].time], budget)
+        default, rival = in_turns(
+            [undisturbed(self._default.time), undisturbed(self._latest[1].time)], budget, fewest=2
+        )
         ratios = tuple(mine / other for mine, other in zip(rival.batches, default.batches, strict=False) if other > 0)
         return Race(ratios or (1.0,), rival.median)
 

@@ -1,10 +1,12 @@
 """The search, with made-up times, and the moves that it makes."""
 
+from itertools import count
+
 import pytest
 
 from sparsec.diagnostics import Source
 from sparsec.driver import Options, compile_source
-from sparsec.tuning.arena import Race, WrongResult
+from sparsec.tuning.arena import Race, WrongResult, undisturbed
 from sparsec.tuning.moves import moves_from, short_pipeline
 from sparsec.tuning.search import Candidate, Search
 
@@ -60,6 +62,15 @@ def test_luck_and_wrong_results_do_not_win():
     search, _ = searched(ratios)
     assert search.best is search.default
     assert set(search.faults) == {"it differs"}
+
+
+def test_a_lost_time_slice_is_not_held_against_the_code():
+    runs = count()
+
+    def timer(repeats):
+        return sum(1e-4 + 0.01 * (next(runs) % 20 == 19) for _ in range(repeats)) / repeats
+
+    assert undisturbed(timer)(100) == pytest.approx(1e-4)
 
 
 def test_candidates_follow_from_the_program():

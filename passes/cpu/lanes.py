@@ -51,10 +51,10 @@ def in_stages(loop: For, widths: Sequence[int], element: DType, names: Names) ->
     for wider, width in zip((0, *widths), widths, strict=False):
         if wider == 2 * width:
             with code.when(left >= width):
-                code.add(*one_step(loop, first, width, names))
+                code.add(*one_step(loop, first, width, names, is_rare=True))
         elif left // width != Const(0):
             with code.loop(loop.var.name, Range(first, first + left // width * width, Const(width)), unroll=1) as start:
-                code.add(*one_step(loop, start, width, names))
+                code.add(*one_step(loop, start, width, names, is_rare=wider > 0))
         first, left = code.let("first", first + left // width * width), code.let("left", left % width)
     with code.when(left > 0):
         if gathers(loop, loop.body) and not find(loop.body, For):
@@ -97,12 +97,12 @@ def overrunning(loop: For, lanes: int, element: DType, names: Names) -> Body:
     return code.body
 
 
-def one_step(loop: For, first: Expr, lanes: int, names: Names, mask: Expr = TRUE) -> Body:
-    """`lanes` iterations from `first`, as vectors."""
+def one_step(loop: For, first: Expr, lanes: int, names: Names, mask: Expr = TRUE, is_rare: bool = False) -> Body:
+    """`lanes` iterations from `first`, as vectors. A step that `is_rare` is not worth a second path."""
     body = rewrite(vectorized(loop, lanes).body, not_unrolled)
     if mask != TRUE:
         body = rewrite(body, lambda node: _dropping_lanes(_masking_access(node, mask), mask))
-    else:
+    elif not is_rare:
         body = _with_unmasked_paths(body, loop, names)
     return names.refreshed((Let(loop.var, first), *_with_scalar_gathers(body)))
 

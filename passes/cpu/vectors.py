@@ -12,6 +12,7 @@ from sparsec.ir.loop import (
     If,
     Iterations,
     Kernel,
+    Load,
     Reduce,
     Store,
     Update,
@@ -118,12 +119,14 @@ class _Vectorizer:
 
     def _tile_widths(self, loop: For, lanes: int, element: DType) -> list[int]:
         """Halving, from the widest whose accumulators fit the registers."""
-        varying = Strides(loop).varying
-        accumulators = sum(each.var in varying for each in set(find(loop, Accumulator)))
+        strides = Strides(loop)
+        accumulators = sum(each.var in strides.varying for each in set(find(loop, Accumulator)))
         if not accumulators or _is_costly(loop):
             return [lanes]
         if gathers(loop, loop.body):
             return [2 * lanes, lanes]
+        if any(strides.changes(load.mask) for load in find(loop, Load)):  # Masks take registers too.
+            return [4 * lanes, lanes]
         fitting = _TILE_REGISTERS * self.vector_bytes // (accumulators * element.bytes)
         return [lanes * count for count in (8, 4, 2) if lanes * count <= fitting] + [lanes]
 

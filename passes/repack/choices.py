@@ -27,6 +27,8 @@ _SHORT_ROW, _LONGEST_ROW, _ROWS_A_PROCESSOR = 16, 256, 256
 """A GPU gives a row to one thread, which pays if the rows are short, or enough to keep all processors busy."""
 _SHORT_ON_CPU = 8
 """In longer rows, the CPU's gathers set the pace, whatever the encoding."""
+_BAND_ON_CPU = 32
+"""The CPU reduces a few diagonals at a time, and with more than this, that costs what it saves."""
 _BLOCK = 3
 """The unknowns at a node of a mesh in three dimensions, or half of them."""
 
@@ -77,7 +79,8 @@ def _on_cpu(steps: StepBuilder, rows: Rows, may_fill: bool) -> Iterator[Choice]:
     found, slices = _measure(steps, rows, _CPU_SLICE), _as_wide_as(rows, encodings.sell(_CPU_SLICE))
     is_short = rows.entries <= rows.count * _SHORT_ON_CPU
     if may_fill:
-        yield (diagonals := _diagonals(steps, rows, found, Const(slices.coordinate_width // 8), found.longest <= 12))
+        is_band = found.longest <= _BAND_ON_CPU
+        yield (diagonals := _diagonals(steps, rows, found, Const(slices.coordinate_width // 8), is_band))
         has_blocks = steps.define("has_blocks", 0)
         with steps.when(~diagonals.holds & ~is_short):
             stored = counted_blocks(steps, rows, _BLOCK, _BLOCK)[1] * _BLOCK**2

@@ -1,0 +1,57 @@
+"""Code for other hosts than this one: their vector widths run here, and their back ends take it."""
+
+import platform
+
+import numpy as np
+import pytest
+
+from sparsec import codegen
+from sparsec.codegen import code, host, toolchain
+from sparsec.codegen.toolchain import Machine
+from sparsec.diagnostics import Source
+from sparsec.driver import Options, compile_source
+from tests.support import check, random_csr
+
+SPEC = """
+kernel k(A: f32[N, N] csr, S: f64[N, N] sell(8), D: f32[N, N] dia, B: f32[N, K], x: f32[N])
+    -> (C: f32[N, K], E: f32[N, N] csr, u: f32[N], v: f64[N], w: f32[N]) {
+  C[i, n] = A[i, j] * B[j, n]
+  E[i, j] = B[i, n] * B[j, n] where A[i, j]
+  u[i] = min(j: A[i, j] + x[j] where A[i, j])
+  v[i] = S[i, j] * x[j]
+  w[i] = D[i, j] * x[j]
+}"""
+SSE2 = Machine("x86_64-unknown-linux-gnu", "x86-64", "+sse,+sse2")
+AVX512 = Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+sse,+avx,+avx512f,+f16c")
+NEON = Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
+
+
+@pytest.fixture
+def compile_for(monkeypatch, tmp_path):
+    monkeypatch.setenv("SPARSEC_CACHE_DIR", str(tmp_path))
+    return lambda machine: [
+        monkeypatch.setattr(each, "host_machine", lambda: machine) for each in (code, host, toolchain)
+    ]
+
+
+def check_spec():
+    random, matrix = np.random.default_rng(0), random_csr(77, 77, 0.2, dtype=np.float32)
+    dense = {"B": random.random((77, 251), np.float32), "x": random.random(77, np.float32)}
+    check(SPEC, "cpu", "sparsification,sparse-cpu-codegen,sparse-vectorization", A=matrix, S=matrix, D=matrix, **dense)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the code would not run here")
+def test_plain_sse2(compile_for):
+    compile_for(SSE2)
+    check_spec()
+
+
+def test_vectors_of_64_bytes(compile_for, monkeypatch):
+    monkeypatch.setattr(codegen, "host_vector_bytes", lambda: 64)
+    check_spec()
+
+
+@pytest.mark.parametrize(("machine", "vectors"), [(AVX512, "%zmm"), (NEON, ".4s")], ids=["avx512", "neon"])
+def test_back_ends_use_their_widest_vectors(compile_for, machine, vectors):
+    compile_for(machine)
+    assert vectors in compile_source(Source("test.spec", SPEC), Options("cpu", may_bind=False)).assembly

@@ -94,6 +94,11 @@ class Executor:
             self._plan, self._planned_for, self._final_scalars = plan, scalars, frame.scalars
         return frame.scalars
 
+    @property
+    def plan(self) -> Plan | None:
+        """What would repeat the last run, if anything would."""
+        return self._plan
+
     def free(self) -> None:
         """Free the memory that is kept only for speed."""
         self._plan = None

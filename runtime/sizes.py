@@ -46,7 +46,9 @@ def check_rank(decl: TensorDecl, shape: Shape) -> None:
     if len(shape) != decl.rank:
         declared = f"with rank {decl.rank}" if decl.rank else "as a scalar"
         given = f"has shape {shape}" if shape else "is a single number"
-        raise Error(f"{decl.name} is declared {declared}, but what was given {given}")
+        fitting = tuple(shape[dimension] for dimension in _kept_dimensions(shape, decl.rank))
+        hint = f"; reshape it to {fitting}" if len(fitting) == decl.rank else ""
+        raise Error(f"{decl.name} is declared {declared}, but what was given {given}{hint}")
 
 
 def fit_open_shapes(
@@ -88,11 +90,17 @@ def _is_blank(data: Tensor | Array) -> bool:
     return isinstance(data, Tensor) and data.nnz == 0
 
 
+def _kept_dimensions(shape: Shape, rank: int) -> list[int]:
+    """All of them, but for those of size 1 that keep a matrix from being a vector or a scalar."""
+    units = [dimension for dimension, extent in enumerate(shape) if extent == 1]
+    surplus = len(shape) - rank
+    dropped = units[-surplus:] if 0 < surplus <= len(units) and len(shape) <= 2 else []
+    return [dimension for dimension in range(len(shape)) if dimension not in dropped]
+
+
 def _squeezed(data: Tensor | Array, rank: int) -> Tensor | Array:
-    units = [dimension for dimension, extent in enumerate(data.shape) if extent == 1]
-    surplus = data.ndim - rank
-    if not 0 < surplus <= len(units) or data.ndim > 2:
+    kept = _kept_dimensions(data.shape, rank)
+    if len(kept) == data.ndim:
         return data
-    kept = [dimension for dimension in range(data.ndim) if dimension not in units[-surplus:]]
     shape = [data.shape[dimension] for dimension in kept]
     return Tensor(data.coords[kept], data.values, shape) if isinstance(data, Tensor) else data.reshape(shape)

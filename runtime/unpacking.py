@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from sparsec.ir.encodings import BlockOf, Compressed, Dense, Diagonal, Singleton, Sliced, Structured
+from sparsec.ir.encodings import BlockOf, Compressed, Dense, Diagonal, Singleton, Sliced, Structured, Whole, coo
 from sparsec.ir.storage import TensorDecl
 from sparsec.runtime.dense import level_extents
 from sparsec.runtime.ordering import ordering
@@ -14,6 +14,8 @@ from sparsec.tensor import Array, Tensor, index_type
 
 def unpack(decl: TensorDecl, packed: Packed) -> Tensor:
     """The entries in row-major order. Where padding cannot be told from entries, every zero is dropped."""
+    if decl.rank and decl.encoding.levels == coo(decl.rank).levels:
+        return _listed(decl, packed)
     positions, rows = _walk(decl, packed)
     values = packed.arrays[decl.values.name][positions] if decl.stores_values else np.ones(len(positions), bool)
     coords = _dimension_coordinates(decl, rows, len(positions))
@@ -22,10 +24,16 @@ def unpack(decl: TensorDecl, packed: Packed) -> Tensor:
         if decl.encoding.is_padded:
             kept &= values != 0
         coords, values = coords[:, kept], values[kept]
-    permutation = ordering(list(coords), len(values)).permutation
-    if permutation is not None:
+    is_row_major = [level.axis for level in decl.encoding.levels] == [Whole(at) for at in range(decl.rank)]
+    if not is_row_major and (permutation := ordering(list(coords), len(values)).permutation) is not None:
         coords, values = coords[:, permutation], values[permutation]
     return Tensor(coords.astype(index_type(max(packed.shape))), values, packed.shape)
+
+
+def _listed(decl: TensorDecl, packed: Packed) -> Tensor:
+    rows = [packed.arrays[decl.coordinates(depth).name] for depth in range(decl.rank)]
+    values = packed.arrays[decl.values.name] if decl.stores_values else np.ones(len(rows[0]), bool)
+    return Tensor(np.stack(rows, dtype=index_type(max(packed.shape)), casting="unsafe"), values, packed.shape)
 
 
 def _walk(decl: TensorDecl, packed: Packed) -> tuple[Array, list[Array]]:

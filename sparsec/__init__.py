@@ -11,11 +11,11 @@ from sparsec.version import VERSION as __version__
 __all__ = ["Error", "Kernel", "SparsecWarning", "Tensor", "__version__", "compile", "load", "save"]
 
 if TYPE_CHECKING:
-    from sparsec.api import Kernel, compile
-    from sparsec.runtime.files import load, save
+    from sparsec.api import Kernel, compile, save
+    from sparsec.runtime.files import load
     from sparsec.tensor import Tensor
 else:
-    _HOMES = {"Kernel": "api", "compile": "api", "load": "runtime.files", "save": "runtime.files", "Tensor": "tensor"}
+    _HOMES = {"Kernel": "api", "compile": "api", "load": "runtime.files", "save": "api", "Tensor": "tensor"}
 
     def __getattr__(name):
         """Import on first use, so that the command line pays only for what it needs."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -91,8 +92,16 @@ def numeric_array(data: Any, what: str) -> Array:
     except (TypeError, RuntimeError) as fault:
         raise Error(f"{what} must be readable as a NumPy array: {fault}") from None
     if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
-        raise Error(f"{what} must be numbers of a NumPy type, not of type {array.dtype}")
+        raise Error(f"{what} must be numbers of a NumPy type, not {_described(data, array)}")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _described(data: object, array: Array) -> str:
+    if isinstance(data, str | os.PathLike):
+        return f"the text {os.fspath(data)!r:.80}; sparsec.load reads a file"
+    if isinstance(data, int):
+        return "an integer beyond 64 bits"
+    return f"of type {type(data).__name__ if array.dtype == object and not array.ndim else array.dtype}"
 
 
 def check_range(indices: Array, extent: int, what: str) -> None:

@@ -2,5 +2,6 @@
 
 from sparsec.api.compiling import compile
 from sparsec.api.kernel import Kernel
+from sparsec.api.saving import save
 
-__all__ = ["Kernel", "compile"]
+__all__ = ["Kernel", "compile", "save"]

@@ -15,6 +15,7 @@ from sparsec.api.libraries import Libraries
 from sparsec.api.library import Library
 from sparsec.api.ports import Port
 from sparsec.api.results import Output, Results
+from sparsec.api.shortcut import Shortcut
 from sparsec.api.staging import Staging, as_bytes, snapshot
 from sparsec.diagnostics import Error, did_you_mean
 from sparsec.runtime.dense import Shape
@@ -61,6 +62,9 @@ class Binding:
         self._no_outs = (None,) * len(self._result_ports)
         self._inputs, self._outputs = Staging(self._device), Staging(self._device)
         self._layout: _Layout | None = None
+        self._shortcut: Shortcut | None = None
+        ports = (*self.free_ports.values(), *self._result_ports)
+        self._is_plain = len(self._result_ports) == 1 and all(port.is_row_major for port in ports)
         takes_arrays = any(port.rank for port in self.free_ports.values())
         on_device = [each.library for each in bound.values() if each.library is not libraries.host]
         self._default_library = on_device[-1] if on_device and not takes_arrays else libraries.host
@@ -84,10 +88,19 @@ class Binding:
         for name in inputs.keys() - set(updatable):
             raise Error(f"{name} cannot be updated: it is not a bound argument (those are: {_listed(updatable)})")
         operands = [self._new_values(self._bound[name], value) for name, value in inputs.items()]
-        self._executor = self._with_snapshots(operands, {})
+        self._executor, self._shortcut = self._with_snapshots(operands, {}), None
 
     def call(self, inputs: Mapping[str, Any], out: Any, as_entries: bool = False) -> list[Any]:
         """`as_entries` gives sparse results as `Tensor`s, for operands on the host."""
+        if self._shortcut is not None:
+            try:
+                if (result := self._shortcut.call(inputs, out)) is not None:
+                    return [result]
+            except BaseException:
+                with self.on_device():
+                    self._recover(entered=True)
+                raise
+            self._shortcut = None
         operands, layout, libraries = self.accept(inputs)
         outs = self._no_outs if out is None else self._outs(out, libraries)
         library, device = libraries[-1], self._device
@@ -105,11 +118,13 @@ class Binding:
             scalars = self._executor.run(layout.names, memories, layout.scalars, results.provide)
             results.download()
         except BaseException:
-            self._recover(entered)
+            self._recover(entered > 0)
             raise
         finally:
             for _ in range(entered):
                 device.leave()
+        if self._is_plain and (device.is_host or library is not self._libraries.host):
+            self._shortcut = self._shortcut_for(layout, operands, library)
         values = []
         for output, given in zip(layout.outputs, outs, strict=True):
             if not output.port.is_sparse:
@@ -189,11 +204,21 @@ class Binding:
         outputs = [Output(port, _result_shape(port, sizes)) for port in self._result_ports]
         return _Layout(key, [name for _, packed in operands for name in packed.arrays], scalars | sizes.values, outputs)
 
-    def _recover(self, entered: int) -> None:
+    def _shortcut_for(self, layout: _Layout, operands: Sequence[Operand], library: Library) -> Shortcut | None:
+        plan, output = self._executor.plan, layout.outputs[0]
+        if plan is None or [length for _, length in plan.results] != [output.length]:
+            return None
+        if any(holder is not library for holder, _ in operands):
+            return None
+        inputs = [(port, packed.shape) for port, (_, packed) in zip(self.free_ports.values(), operands, strict=True)]
+        return Shortcut(plan, self._libraries, library, inputs, output)
+
+    def _recover(self, entered: bool) -> None:
         """Nothing may still run on the caller's arrays, and the device gets back what can be spared."""
         if entered:
             with suppress(Error):
                 self._device.synchronize()
+        self._shortcut = None
         self._executor.free()
         self._inputs.free()
         self._outputs.free()

@@ -7,16 +7,15 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from sparsec.api import cupy_arrays, torch_arrays
 from sparsec.api.cache import compile_cached
 from sparsec.api.kernel import Kernel
+from sparsec.api.saving import on_host
 from sparsec.diagnostics import Error, Source
-from sparsec.driver import Options, deep_recursion, embedded_spec, read_source
+from sparsec.driver import Options, deep_recursion, embedded_spec, parse_source, read_source
 from sparsec.ir.manifest_text import from_comment, has_manifest
 from sparsec.runtime import files, targets
-from sparsec.runtime.operands import is_sparse, listed
-from sparsec.runtime.validation import naming
-from sparsec.tensor import MAX_EXTENT, Array, Tensor, numeric_array
+from sparsec.runtime.sizes import fit_open_shapes
+from sparsec.tensor import MAX_EXTENT, Array, Tensor
 
 
 def compile(
@@ -44,7 +43,7 @@ def compile(
         if pipeline is not None or const or gpu_chip is not None or deterministic:
             raise Error(f"{source.name} is compiled already: pipeline, const, gpu_chip and deterministic do not apply")
         return _load(source, target, known, kernel)
-    constants = {name: _constant(name, value) for name, value in _by_name("const", const).items()}
+    constants = _constants(source, kernel, known, _by_name("const", const))
     present = targets.present_chip() if target == "cuda" else None
     options = Options(target, gpu_chip, pipeline, known, constants, kernel, bool(deterministic), default_chip=present)
     artefact = compile_cached(source, options)
@@ -66,7 +65,8 @@ def _load(ptx: Source, target: str, sizes: dict[str, int], kernel: str | None) -
 def _source(spec: object) -> Source:
     if not isinstance(spec, str | os.PathLike):
         raise Error(f"a spec is given as text or as a path, not as a {type(spec).__name__}")
-    looks_like_text = isinstance(spec, str) and (not spec or any(mark in spec for mark in "{[\n"))
+    looks_like_text = isinstance(spec, str) and (not spec or any(mark in spec for mark in "{[(\n"))
+    looks_like_text = looks_like_text and not str(spec).lower().endswith((".spec", ".ptx"))
     if isinstance(spec, str) and looks_like_text and not os.path.isfile(spec):  # noqa: PTH113 - takes any text.
         return Source("<spec>", spec.removeprefix("\ufeff"))
     return read_source(spec)
@@ -86,11 +86,13 @@ def _size(name: str, value: Any) -> int:
     return operator.index(value)
 
 
-def _constant(name: str, value: Any) -> Tensor | Array:
-    if isinstance(value, str | os.PathLike):
-        return files.load(value)
-    data = value.get() if cupy_arrays.is_array(value) else torch_arrays.on_host(value, name)
-    if not is_sparse(data):
-        return numeric_array(data, name)
-    with naming(name):
-        return listed(data)
+def _constants(
+    source: Source, kernel: str | None, sizes: Mapping[str, int], given: Mapping[str, Any]
+) -> dict[str, Tensor | Array]:
+    """Files are fitted to their declarations, as on the command line."""
+    read = {name: files.read(value) for name, value in given.items() if isinstance(value, str | os.PathLike)}
+    data = {name: read[name].data if name in read else on_host(value, name) for name, value in given.items()}
+    if not read:
+        return data
+    program, _ = parse_source(source, Options(sizes=sizes, kernel=kernel))
+    return fit_open_shapes(program.arguments, data, [name for name in read if read[name].open_shape], sizes)[0]

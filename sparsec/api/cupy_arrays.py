@@ -57,6 +57,9 @@ class CupyArrays(DeviceArrays):
     def is_contiguous(self, array: Any) -> bool:
         return bool(array.flags.c_contiguous)
 
+    def strides(self, array: Any) -> Sequence[int]:
+        return tuple(array.strides)
+
     def permuted(self, array: Any, order: Sequence[int]) -> Any:
         return array.transpose(order)
 

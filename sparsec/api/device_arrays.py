@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.api.library import Library, refuse_out
+from sparsec.api.library import Library, check_apart, refuse_out
 from sparsec.api.ports import Port
 from sparsec.diagnostics import Error
 from sparsec.ir.encodings import coo
@@ -49,6 +49,9 @@ class DeviceArrays(Library):
 
     @abstractmethod
     def is_contiguous(self, array: Any) -> bool: ...
+
+    @abstractmethod
+    def strides(self, array: Any) -> Sequence[int]: ...
 
     @abstractmethod
     def permuted(self, array: Any, order: Sequence[int]) -> Any: ...
@@ -96,12 +99,19 @@ class DeviceArrays(Library):
         address = self.address(array)
         return None if address % ALIGNMENT else self.device.wrap(address, array.nbytes, array)
 
+    def in_place(self, port: Port, value: Any, shape: Shape) -> Memory | None:
+        is_stored = self.unwrap(value, port.name) is value and value.shape == shape
+        is_stored = is_stored and value.dtype == self.type_of(port.decl.dtype) and self.is_contiguous(value)
+        return self.memory(value) if is_stored else None
+
     def storage_of_out(self, port: Port, out: Any, shape: Shape) -> Any:
         array = self.unwrap(out, "out")
         if isinstance(array, RawMatrix | RawEntries):
             raise Error(f"out must be a dense array to take {port.name}, not a sparse one")
         if array.shape != shape or array.dtype != self.type_of(port.decl.dtype):
             raise refuse_out(port, shape, tuple(array.shape), array.dtype)
+        if not self.is_contiguous(array):
+            check_apart(shape, self.strides(array))
         if array is not out or not port.is_strided:
             return None
         stored = array if port.is_row_major else self.permuted(array, port.order)

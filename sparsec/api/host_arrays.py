@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sparsec.api import torch_arrays
-from sparsec.api.library import Library, refuse_out
+from sparsec.api.library import Library, check_apart, refuse_out
 from sparsec.api.ports import Port
 from sparsec.diagnostics import Error
 from sparsec.ir.encodings import DIA, coo
@@ -33,10 +33,7 @@ _numpy_type = cache(lambda dtype: dtype.numpy)
 class HostArrays(Library):
     def pack(self, port: Port, value: Any) -> tuple[Library, Packed]:
         if type(value) is not np.ndarray:
-            if type(value) is float and abs(value) <= _FITS_EVERY_REAL and port.dtype.kind == "f":
-                value = np.array(value, port.dtype)
-            else:
-                value = torch_arrays.on_host(value, port.name)
+            value = self._as_array(port, value)
         is_stored = type(value) is np.ndarray and port.is_row_major and value.dtype == port.dtype
         if is_stored and value.ndim == port.rank and value.flags.c_contiguous:
             return self, Packed(value.shape, {port.values: value}, _NO_COUNTS)
@@ -50,6 +47,16 @@ class HostArrays(Library):
         except (TypeError, ValueError, BufferError):
             address = array.ctypes.data
         return None if address % ALIGNMENT else Memory(address, array.nbytes, array)
+
+    def in_place(self, port: Port, value: Any, shape: Shape) -> Memory | None:
+        array = value if type(value) is np.ndarray else self._as_array(port, value)
+        is_stored = type(array) is np.ndarray and array.shape == shape and array.dtype == port.dtype
+        return self.memory(array) if is_stored and array.flags.c_contiguous else None
+
+    def _as_array(self, port: Port, value: Any) -> Any:
+        if type(value) is float and abs(value) <= _FITS_EVERY_REAL and port.dtype.kind == "f":
+            return np.array(value, port.dtype)
+        return torch_arrays.on_host(value, port.name)
 
     def empty(self, length: int, dtype: DType) -> Any:
         element = _numpy_type(dtype)
@@ -67,6 +74,7 @@ class HostArrays(Library):
             raise Error(f"out is read-only, so it cannot take {port.name}")
         if port.is_row_major and flags.c_contiguous and type(array) is np.ndarray:
             return array
+        check_apart(shape, array.strides)
         stored = np.asarray(array).transpose(port.order) if port.is_strided else None
         return stored if stored is not None and stored.flags.c_contiguous else None
 

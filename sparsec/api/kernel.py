@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import threading
 import traceback
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -55,15 +54,19 @@ class Kernel:
         results = self._locked(self._binding.call, inputs, out)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def bind(self, /, **inputs: Any) -> Kernel:
+    def bind(self, /, *unnamed: Any, **inputs: Any) -> Kernel:
         """A kernel without these arguments. A snapshot of each is packed, analysed and uploaded now."""
-        bound = copy.copy(self)
-        bound._lock = threading.RLock()
+        if unnamed:
+            raise Error("arguments go by name, as in bind(A=...)")
+        bound = object.__new__(Kernel)
+        bound.manifest, bound.device, bound._lock = self.manifest, self.device, threading.RLock()
         bound._binding = self._locked(self._binding.bind, inputs, self._binding.free_ports)
         return bound
 
-    def update(self, /, **inputs: Any) -> None:
+    def update(self, /, *unnamed: Any, **inputs: Any) -> None:
         """Give bound arguments new values: for a sparse one, a value an entry, in the order first given."""
+        if unnamed:
+            raise Error("arguments go by name, as in update(A=...)")
         self._locked(self._binding.update, inputs)
 
     def entries(self, /, **inputs: Any) -> dict[str, Tensor | Array]:
@@ -75,6 +78,16 @@ class Kernel:
     def resident(self, /, **inputs: Any) -> ResidentCall:
         """For sparsec's own tools: a call that can be timed without its transfers."""
         return ResidentCall(self.bind()._binding, self.device, inputs)
+
+    def __copy__(self) -> Kernel:
+        return self.bind()
+
+    def __deepcopy__(self, memo: object) -> Kernel:
+        """Snapshots never change, so a copy can share them."""
+        return self.bind()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a sparsec.Kernel cannot be pickled; compile its spec again, which the cache makes quick")
 
     def __repr__(self) -> str:
         results = ", ".join(decl.name for decl in self.manifest.results)

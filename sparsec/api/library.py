@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from sparsec.api.ports import Port
@@ -32,6 +33,10 @@ class Library(ABC):
         """The memory of a contiguous array, if kernels can work on it in place."""
 
     @abstractmethod
+    def in_place(self, port: Port, value: Any, shape: Shape) -> Memory | None:
+        """The memory of a value that is, as it stands, the storage of a dense, row-major operand of that shape."""
+
+    @abstractmethod
     def empty(self, length: int, dtype: DType) -> Any: ...
 
     @abstractmethod
@@ -55,3 +60,8 @@ class Library(ABC):
 def refuse_out(port: Port, shape: Shape, given_shape: Shape, given_type: object) -> Error:
     wanted = f"shape {shape} and type {port.decl.dtype}"
     return Error(f"out must have {wanted} to take {port.name}, not shape {given_shape} and type {given_type}")
+
+
+def check_apart(shape: Shape, strides: Sequence[int]) -> None:
+    if 0 not in shape and any(extent > 1 and not stride for extent, stride in zip(shape, strides, strict=True)):
+        raise Error("out is broadcast, so that several of its elements are one; pass an array of its own")

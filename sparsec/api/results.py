@@ -45,7 +45,7 @@ class Results:
         name, library = buffer.name, self._library
         array, offered_length = self._offers.get(name, (None, -1))
         memory = library.memory(array) if offered_length == length else None
-        if memory is not None and not _overlaps(memory, self.in_use):
+        if memory is not None and not overlaps(memory, self.in_use):
             self.in_use = [*self.in_use, memory]
             return memory
         if memory is not None or offered_length != length:
@@ -83,7 +83,7 @@ class Results:
         return Packed(output.shape, arrays, {count.name: scalars[count.name] for count in decl.stored_counts()})
 
 
-def _overlaps(memory: Memory, others: Sequence[Memory]) -> bool:
+def overlaps(memory: Memory, others: Sequence[Memory]) -> bool:
     start, stop = memory.address, memory.address + memory.nbytes
     for other in others:  # noqa: SIM110 - a generator would double the cost.
         if other.address < stop and start < other.address + other.nbytes:

@@ -27,6 +27,8 @@ def on_host(value: Any, name: str, written: bool = False) -> Any:
     """A tensor as NumPy arrays, which share its memory if it is on the CPU. Anything else as it is."""
     if not is_tensor(value):
         return value
+    if value.is_meta:
+        raise Error(f"{name} is on the meta device, and so holds no data")
     parts = _unwrap(value, name)
     if isinstance(parts, RawMatrix) and parts.format == "bsc":
         indptr, indices, blocks = map(_numpy, (parts.indptr, parts.indices, parts.data))
@@ -39,7 +41,7 @@ def on_host(value: Any, name: str, written: bool = False) -> Any:
         _note_write(value, parts)
     try:
         return _numpy(parts)
-    except (TypeError, NotImplementedError) as fault:
+    except TypeError as fault:
         raise Error(f"{name} cannot be read: {fault}") from None
 
 
@@ -77,6 +79,9 @@ class TorchArrays(DeviceArrays):
 
     def is_contiguous(self, array: Any) -> bool:
         return bool(array.is_contiguous())
+
+    def strides(self, array: Any) -> Sequence[int]:
+        return tuple(array.stride())
 
     def permuted(self, array: Any, order: Sequence[int]) -> Any:
         return array.permute(order)

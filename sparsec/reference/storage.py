@@ -36,8 +36,8 @@ def _widened(array: Array) -> Array:
 
 def given(tensor: TensorDecl, data: Tensor | Array, stores_zeros: bool) -> Table:
     dtype = tensor.dtype
-    if isinstance(data, Tensor) and (dtype is DType.BOOL or data.dtype == bool):
-        data = Tensor(data.coords, np.ones(data.nnz, bool) if dtype is DType.BOOL else data.values + 0, data.shape)
+    if isinstance(data, Tensor) and dtype is DType.BOOL:
+        data = Tensor(data.coords, np.ones(data.nnz, bool), data.shape)
     table = as_table(data)
     if tensor.is_sparse and table.is_dense:
         table = table.entries(table.values.value != 0)

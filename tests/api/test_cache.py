@@ -7,7 +7,9 @@ from numpy.testing import assert_allclose
 
 import sparsec
 from sparsec.api import cache
-from tests.api.specs import MATRIX, SPMV, VECTOR
+from tests.api.specs import VECTOR
+
+SUM = "kernel add(a: f64[K], x: f64[K]) -> (y: f64[K]) { y[i] = a[i] + x[i] }"
 
 
 @pytest.fixture
@@ -19,7 +21,7 @@ def compilations(tmp_path, monkeypatch):
 
 
 def check(target="cpu", **options):
-    assert_allclose(sparsec.compile(SPMV, target, **options)(A=MATRIX, x=VECTOR), MATRIX @ VECTOR)
+    assert_allclose(sparsec.compile(SUM, target, **options)(a=VECTOR, x=VECTOR), 2 * VECTOR)
 
 
 @pytest.mark.parametrize("target", ["cpu", "sim"])
@@ -38,8 +40,8 @@ def test_the_key_covers_options_constants_and_the_compiler(compilations, monkeyp
     for options in ({}, {"deterministic": True}, {"sizes": {"K": 8}}, {"pipeline": "sparsification"}):
         check(**options)
     for factor in (1, 2, 2):
-        product = sparsec.compile(SPMV, "cpu", const={"A": factor * MATRIX})
-        assert_allclose(product(x=VECTOR), factor * MATRIX @ VECTOR)
+        sparse = sparsec.Tensor([1], [factor], [2])
+        assert sparsec.compile(SUM, "cpu", const={"a": sparse})(x=[1, 1]).tolist() == [1, 1 + factor]
     monkeypatch.setattr(cache, "_compiler", lambda: "edited")
     check()
     assert len(compilations) == 7

@@ -1,15 +1,18 @@
 """Calling, binding and updating kernels with arrays on the host."""
 
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_allclose
 from scipy import sparse
 
 import sparsec
 from sparsec import Error, Tensor
 from tests.api.specs import AXPY, MATRIX, SCALE, SPMV, VECTOR
+from tests.support import check
 
 
 def misaligned(array):
@@ -52,6 +55,35 @@ def test_scalars_change_between_calls_and_out_may_be_an_input(target):
     assert (axpy.bind(self=1.0)(x=x, y=y).tolist(), y.tolist()) == ([9, 18], [8, 16])
 
 
+def test_a_repeated_call_notices_every_change():
+    product, x = sparsec.compile(SPMV, "cpu").bind(A=MATRIX[:8]), VECTOR.copy()
+    wanted, room = MATRIX[:8] @ VECTOR, np.repeat(VECTOR, 2)
+    for change in (lambda: {"x": room[::2]}, lambda: {"x": x.astype(int)}, lambda: dict.fromkeys(("x", "out"), x + 0)):
+        assert_allclose([product(x=x), product(x=x), product(**change())], [wanted] * 3)
+    for misuse in ({"x": x[:7]}, {"z": x}, {"x": x, "z": x}, {"x": x, "out": room}):
+        product(x=x)
+        with pytest.raises(Error):
+            product(**misuse)
+    product(x=x)
+    kept = copy.deepcopy(product)
+    product.update(A=-MATRIX[:8].data)
+    assert_allclose([product(x=x), kept(x=x)], [-wanted, wanted])
+
+
+def test_constant_files_are_fitted_to_their_declarations(tmp_path):
+    sparsec.save(tmp_path / "one.mtx", np.array([[2.0]]))
+    sparsec.save(tmp_path / "column.mtx", np.array([[1.0], [2.0], [3.0]]))
+    (tmp_path / "short.tns").write_text("2 5\n")
+    spec = "kernel k(a: f32, x: f32[N], y: f32[N]) -> (z: f32[N]) { z[i] = a * x[i] + y[i] }"
+    const = {"a": tmp_path / "one.mtx", "x": tmp_path / "column.mtx", "y": tmp_path / "short.tns"}
+    assert sparsec.compile(spec, "cpu", const=const)().tolist() == [2, 9, 6]
+
+
+def test_duplicate_truths_are_one_truth():
+    twice = Tensor([[0, 0], [0, 0]], [True, True], (1, 1))
+    assert check(SPMV, "cpu", A=twice, x=[3])["y"].tolist() == [3]
+
+
 def test_several_results_in_their_own_layouts(target):
     spec = "kernel two(A: f32[M, K] colmajor) -> (B: f32[M, K] colmajor, s: f32) { B[i, j] = 2 * A[i, j]; s = A[i, j] }"
     two, array = sparsec.compile(spec, target), np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -87,8 +119,9 @@ def test_hypersparse_and_higher_rank_results():
 
 @pytest.mark.parametrize("encoding", ["csr", "csc", "bsr(2, 2)", "ell", "dense"])
 def test_update_takes_values_in_the_order_first_given(encoding, target):
-    coords = ([2, 0, 2, 1], [1, 2, 1, 0])
-    product = sparsec.compile(SPMV.replace("csr", encoding), target).bind(A=Tensor(coords, np.ones(4), (3, 3)))
+    coords, pipeline = ([2, 0, 2, 1], [1, 2, 1, 0]), None if encoding == "csr" else "sparsification"
+    product = sparsec.compile(SPMV.replace("csr", encoding), target, pipeline=pipeline)
+    product = product.bind(A=Tensor(coords, np.ones(4), (3, 3)))
     assert product(x=[1, 10, 100]).tolist() == [100, 1, 20]
     product.update(A=[1, 2, 3, 4])
     assert product(x=[1, 10, 100]).tolist() == [200, 4, 40]
@@ -147,6 +180,12 @@ def test_a_resident_call_runs_the_kernels_each_time():
         (lambda k: k(MATRIX, VECTOR), r"by name, as in spmv\(A=\.\.\., x=\.\.\.\)"),
         (lambda k: k(A=MATRIX, x=np.ones(3)), r"size K is 8 in A, whose shape is \(12, 8\), but is 3 in x"),
         (lambda k: k(A=MATRIX, x="text"), "x must be numbers"),
+        (lambda k: k(A="A.mtx", x=VECTOR), "sparsec.load reads a file"),
+        (lambda k: k(A=MATRIX, x=VECTOR[:, None]), r"reshape it to \(8,\)"),
+        (lambda k: k(A=MATRIX, x=VECTOR, out=as_strided(np.ones(1), [12], [0])), "out is broadcast"),
+        (lambda k: k.bind(MATRIX), "by name"),
+        (lambda k: k.bind(A=MATRIX).update(MATRIX.data), "by name"),
+        (lambda _: sparsec.compile("y(i) = A(i,j) * x(j)", "cpu"), "a kernel looks like"),
         (lambda k: k(A=None, x=VECTOR), "A must be numbers"),
         (lambda k: k(A=MATRIX, x=VECTOR, out=np.ones(3)), r"out must have shape \(12,\)"),
         (lambda k: k(A=MATRIX, x=VECTOR, out=np.ones(12, np.float32)), "type f64"),

@@ -13,6 +13,7 @@ from tests.api.specs import MATRIX, SCALE, SPMV, VECTOR
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse .*:UserWarning")
 
+WANTED = MATRIX @ VECTOR
 LAYOUTS = {
     "csr": lambda dense: dense.to_sparse_csr(),
     "csc": lambda dense: dense.to_sparse_csc(),
@@ -72,8 +73,28 @@ def test_strides_types_out_and_update(place):
         assert out._version > 0
 
 
+def test_repeated_calls_in_place(place):
+    product = sparsec.compile(SPMV, place.target).bind(A=MATRIX)
+    x, out = place.tensor(VECTOR), place.tensor(np.zeros(12))
+    for factor in (1, 2, 3):
+        assert_allclose(
+            [place.fetch(product(x=factor * x)), product(x=x, out=out).cpu()], np.outer([factor, 1], WANTED)
+        )
+    with pytest.raises(Error, match="out is broadcast"):
+        product(x=x, out=out[:1].expand(12))
+    product(x=x)
+    with pytest.raises(Error, match="x requires a gradient"):
+        product(x=x.requires_grad_())
+
+
+def test_tensors_are_saved(tmp_path):
+    for tensor in (torch.eye(2, dtype=torch.bfloat16), torch.eye(2).to_sparse_csr()):
+        sparsec.save(tmp_path / "eye.npy", tensor)
+        assert np.load(tmp_path / "eye.npy").tolist() == [[1, 0], [0, 1]]
+
+
 def test_unsorted_duplicates_and_lazy_conjugates(place):
-    spmv = sparsec.compile(SPMV.replace("f64", "c128"), place.target)
+    spmv = sparsec.compile(SPMV.replace("f64", "c128"), place.target, pipeline="sparsification")
     parts = [place.tensor(part) for part in ([0, 3], [1, 0, 1], [1.0, 2.0, 4.0])]
     matrix = torch.sparse_csr_tensor(*parts, (1, 2), check_invariants=False)
     assert place.fetch(spmv(A=matrix, x=place.tensor([1j, 1], torch.complex128).conj())).tolist() == [5 - 2j]
@@ -87,7 +108,7 @@ def test_damaged_tensors_are_refused(offsets, columns, place):
 
 
 def test_gradients_and_values_that_do_not_fit_are_refused(place):
-    product = sparsec.compile(SPMV.replace("f64", "f32"), place.target).bind(A=MATRIX)
+    product = sparsec.compile(SPMV.replace("f64", "f32"), place.target, pipeline="sparsification").bind(A=MATRIX)
     with pytest.raises(Error, match="x requires a gradient"):
         product(x=place.tensor(VECTOR).requires_grad_())
     with pytest.raises(Error, match="too large for f32"):

@@ -1,0 +1,52 @@
+"""Repeat a call whose arrays are all used in place, as a solver's loop does, with the least work that is safe."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sparsec.api.libraries import Libraries
+from sparsec.api.library import Library
+from sparsec.api.ports import Port
+from sparsec.api.results import Output, overlaps
+from sparsec.runtime.dense import Shape
+from sparsec.runtime.plan import Plan
+
+
+class Shortcut:
+    """The plan of a call with dense, row-major operands of these shapes and one such result, all of one library."""
+
+    def __init__(
+        self, plan: Plan, libraries: Libraries, library: Library, inputs: Sequence[tuple[Port, Shape]], output: Output
+    ) -> None:
+        self._plan, self._libraries, self._library = plan, libraries, library
+        self._inputs, self._output = inputs, output
+
+    def call(self, inputs: Mapping[str, Any], out: Any) -> Any:
+        """The result, or None, with nothing done, if the call is unlike the planned one or anything is amiss."""
+        library, port, shape = self._library, self._output.port, self._output.shape
+        if len(inputs) != len(self._inputs):
+            return None
+        memories = []
+        for operand, its_shape in self._inputs:
+            value = inputs.get(operand.name)
+            if self._libraries.of(value, operand.name) is not library:
+                return None
+            if (memory := library.in_place(operand, value, its_shape)) is None:
+                return None
+            memories.append(memory)
+        if out is None:
+            stored = library.empty(self._output.length, port.decl.dtype)
+        else:
+            is_alike = not isinstance(out, (tuple, list)) and self._libraries.of(out, "out") is library
+            stored = library.storage_of_out(port, out, shape) if is_alike else None
+        if stored is None or (memory := library.memory(stored)) is None or overlaps(memory, memories):
+            return None
+        memories.append(memory)
+        device = library.device
+        device.enter(library.stream())
+        try:
+            self._plan.replay(memories)
+        finally:
+            device.leave()
+        return library.dense_result(port, stored, shape) if out is None else out

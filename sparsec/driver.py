@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import threading
 import time
@@ -124,6 +125,8 @@ class Compilation:
 def read_source(path: str | os.PathLike[str]) -> Source:
     """A spec or a PTX file, as any editor saves it."""
     name = os.fsdecode(path)
+    if re.search(r"\.(np[yz]|(s?mtx|tns)(\.gz|\.bz2)?)$", name, re.IGNORECASE):
+        raise Error(f"{name} is a tensor file, where a spec is expected; it would be given as NAME={name}")
     try:
         with Path(name).open(encoding="utf-8-sig", errors="replace") as file:
             # An endless stream, such as /dev/zero, must not fill the memory.

@@ -92,6 +92,10 @@ def check_format(path: PathLike, rank: int, dtype: np.dtype[Any] | None = None) 
         raise Error(f"cannot write {name}: a {format} file cannot hold {what}{hint}")
 
 
+def has_known_extension(name: str) -> bool:
+    return _extensions(name)[0] in _TEXT_READERS | _BINARY_READERS
+
+
 def _holds(format: str, dtype: np.dtype[Any] | None) -> bool:
     if dtype is None or format not in _TEXT_READERS:
         return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cmath
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -66,7 +67,17 @@ def check_names(given: Iterable[str], known: Sequence[str], complaint: str) -> N
 def read_value(word: str) -> files.Contents:
     """A number, or else the file of that name."""
     number = _number(word)
-    return files.read(word) if number is None else files.Contents(np.asarray(number))
+    if number is not None:
+        return files.Contents(np.asarray(number))
+    if not files.has_known_extension(word) and not os.path.lexists(from_home(word)):
+        kinds = f"a file (.mtx, .tns, .smtx, .npy, .npz), a number such as 0.5, or one of {', '.join(FILLS)}"
+        raise Error(f"{word!r} is not a number, and there is no such file\n  hint: a value is {kinds}")
+    return files.read(from_home(word))
+
+
+def from_home(path: str) -> str:
+    """Not every shell expands the `~` of `NAME=~/file`."""
+    return os.path.expanduser(path) if path.startswith("~/") else path  # noqa: PTH111 - keeps the rest as typed.
 
 
 def _number(word: str) -> bool | int | float | complex | None:

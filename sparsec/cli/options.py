@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
@@ -77,6 +78,19 @@ def _sizes(context: click.Context, parameter: click.Parameter, texts: Iterable[s
         if not re.fullmatch("[0-9]{1,19}", value) or int(value) > MAX_EXTENT:
             raise click.BadParameter(f"{name} must be a whole number from 0 to 2^63 - 1, not {value!r}")
     return {name: int(value) for name, value in sizes.items()}
+
+
+def _tolerance(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value < math.inf:
+        raise click.BadParameter("a tolerance must be finite and not negative")
+    return value
+
+
+def tolerance_options(command: Command) -> Command:
+    for flag, kind in (("--atol", "absolute"), ("--rtol", "relative")):
+        add_option = click.option(flag, type=float, callback=_tolerance, help=f"The {kind} tolerance of comparisons.")
+        command = add_option(command)
+    return command
 
 
 def _pass_names(context: click.Context, parameter: click.Parameter, texts: Iterable[str]) -> frozenset[str]:

@@ -65,7 +65,7 @@ def _check_settings(path: str, manifest: Manifest, settings: Settings) -> None:
         "--pass-pipeline": settings.pipeline is not None,
         "--const": bool(settings.const),
         "--kernel": settings.kernel not in (None, manifest.name),
-        "--gpu-chip": settings.gpu_chip not in (None, manifest.chip),
+        "--gpu-chip": settings.gpu_chip not in (None, manifest.chip) and settings.target != "cpu",
         "--deterministic": settings.deterministic and not origin.deterministic,
     }
     shapes = tuple(tensor.shape for tensor in (*manifest.arguments, *manifest.results))

@@ -1,8 +1,10 @@
 """Exit statuses, and what only a process of its own can show."""
 
 import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -53,6 +55,22 @@ def test_a_closed_pipe_is_one_message():
     outcome = process("opt", "spmv.spec", stdout=writing)
     os.close(writing)
     assert (outcome.returncode, outcome.stderr) == (1, "error: cannot write to standard output: Broken pipe\n")
+
+
+@pytest.mark.usefixtures("sparsec")
+def test_ctrl_c_ends_a_kernel_that_would_run_for_years():
+    Path("long.spec").write_text("kernel long(x: f64[N]) -> (y: f64[N]) { y[i] = sum(j, k: tanh(x[j] * x[k] + i)) }")
+    words = ["run", "long.spec", "x=@ones", "--size", "N=1000000", "--target", "cpu", "-o", "x.npy"]
+    before = Path("x.npy").read_bytes()
+    with subprocess.Popen([sys.executable, SCRIPT, *words], stderr=subprocess.PIPE, text=True) as running:
+        try:
+            assert running.stderr.readline() == "running long on cpu\n"
+            time.sleep(1)
+            running.send_signal(signal.SIGINT)
+            assert (running.wait(60), running.stderr.read().strip()) == (130, "interrupted")
+        finally:
+            running.kill()
+    assert Path("x.npy").read_bytes() == before
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")

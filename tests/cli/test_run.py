@@ -77,6 +77,8 @@ def test_expect_and_tolerances(sparsec):
         ("run spmv.spec A=A.mtx x=@rand", "did you mean @random?"),
         ("run spmv.spec A=@random x=x.npy", "--size M="),
         ("run spmv.spec A=absent.mtx x=x.npy", "cannot read absent.mtx"),
+        ("run spmv.spec A=A.mtx x=0,5", "a number such as 0.5"),
+        ("run A.mtx x=@ones", "A.mtx is a tensor file"),
         ("run spmv.spec A=A.mtx x=1", "rank 1"),
         ("run spmv.spec A=@ones x=@ones --size M=99999999,K=99999999", "memory"),
         ("run two.spec A=A.mtx a=1e999", "too large"),

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from sparsec.cli.console import show
+from sparsec.cli.interrupts import ending_on_interrupt
 from sparsec.cli.options import PATH, Settings, compiling
 from sparsec.diagnostics import Error
 from sparsec.driver import Compilation, deep_recursion, read_source
@@ -38,7 +39,8 @@ def command(spec: str, output: str, emit: str, settings: Settings) -> None:
     source = read_source(spec)
     if has_manifest(source.text):
         raise Error(f"{spec} is compiled already; `sparsec run` takes it")
-    text = _emitted(replace(settings, may_bind=False).compile(source), emit)
+    with ending_on_interrupt():
+        text = _emitted(replace(settings, may_bind=False).compile(source), emit)
     if output == _STDOUT:
         show(text)
     else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,19 +9,14 @@ from pathlib import Path
 import click
 
 from sparsec.cli.console import Status, say, show
-from sparsec.cli.inputs import check_names, load_inputs, read_value
-from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, named_files, seed_option
+from sparsec.cli.inputs import check_names, from_home, load_inputs, read_value
+from sparsec.cli.interrupts import ending_on_interrupt
+from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, named_files, seed_option, tolerance_options
 from sparsec.cli.runnable import load_runnable
 from sparsec.cli.summary import summarize
 from sparsec.diagnostics import Error
 from sparsec.ir.storage import TensorDecl
 from sparsec.runtime import files
-
-
-def _tolerance(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not 0 <= value < math.inf:
-        raise click.BadParameter("a tolerance must be finite and not negative")
-    return value
 
 
 @click.command("run")
@@ -31,8 +25,7 @@ def _tolerance(context: click.Context, parameter: click.Parameter, value: float 
 @click.option("-o", "--output", "outputs", type=PATH, metavar="[NAME=]FILE", multiple=True, help="Save a result.")
 @click.option("--check", is_flag=True, help="Compare the results with the reference evaluator's.")
 @named_files("--expect", help="Compare a result with a file.")
-@click.option("--rtol", type=float, callback=_tolerance, help="The relative tolerance of comparisons.")
-@click.option("--atol", type=float, callback=_tolerance, help="The absolute tolerance of comparisons.")
+@tolerance_options
 @seed_option
 @compiling(default_target="auto")
 def command(
@@ -51,6 +44,8 @@ def command(
     A VALUE is a file (.mtx, .tns, .smtx, .npy, .npz), a number, @ones, @zeros or @random. Results that are not saved
     are summarised.
     """
+    if (rtol, atol) != (None, None) and not (check or expect):
+        say("warning: a tolerance is given, but nothing is compared without --check or --expect")
     for output in outputs:
         files.check_writable(_split(output)[1])
     runnable = load_runnable(program, replace(settings, may_bind=False))
@@ -63,7 +58,8 @@ def command(
     expected = {name: (word, read_value(word)) for name, word in expect.items()}
 
     say(f"running {manifest.name} on {runnable.where}")
-    results = runnable.kernel().entries(**given.values)
+    with ending_on_interrupt():
+        results = runnable.kernel().entries(**given.values)
     for name, path in paths.items():
         files.save(path, results[name])
     for result in manifest.results:
@@ -79,7 +75,7 @@ def command(
 
 def _split(output: str) -> tuple[str | None, str]:
     name, equals, path = output.partition("=")
-    return (name, path) if equals and name.isidentifier() else (None, output)
+    return (name, from_home(path)) if equals and name.isidentifier() else (None, output)
 
 
 def _output_paths(outputs: Sequence[str], kernel: str, results: Sequence[TensorDecl]) -> Mapping[str, str]:

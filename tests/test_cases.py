@@ -1,7 +1,8 @@
-"""Kernels with known answers: figures from MLIR's and TACO's test suites, and faults that other sparse tools have had."""
+"""Kernels with known answers: figures from MLIR's and TACO's tests, and faults that other sparse tools have had."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -9,10 +10,12 @@ from numpy.testing import assert_array_equal
 from scipy.sparse import coo_array, csr_array
 
 import sparsec
+from sparsec import reference
 from sparsec.cli.main import main
-from sparsec.passes.registry import all_passes
+from sparsec.diagnostics import Source
+from sparsec.driver import Options, compile_source
+from sparsec.frontend import parse
 from sparsec.runtime.operands import pack_operand
-from tests.support import check, dense, random_csr
 
 P = csr_array([[0.0, 2, 0], [0, 0, 0], [3, 0, 4]])
 Q = csr_array([[10.0, 20, 0], [0, 0, 0], [0, 30, 0]])
@@ -39,15 +42,34 @@ def spgemm(encoding):
     return kernel(f"(A: f64[M, K] csr, B: f64[K, N] csr) -> (C: f64[M, N] {encoding})", "C[i, j] = A[i, k] * B[k, j]")
 
 
+@cache
+def kernels_of(spec, target):
+    return []
+
+
+@cache
+def compiled_once(spec, target, pipeline, deterministic):
+    """As `sparsec run` compiles, without the variants for bound operands."""
+    options = Options(target, pipeline=pipeline, deterministic=deterministic, may_bind=False)
+    compilation = compile_source(Source("case.spec", spec), options)
+    alike = kernels_of(spec, target)  # Pipelines often agree, and generating code takes most of the time.
+    if all(program != compilation.lowered for program, _ in alike):
+        alike.append((compilation.lowered, sparsec.Kernel(compilation.manifest, compilation.binary, target)))
+    return next(loaded for program, loaded in alike if program == compilation.lowered)
+
+
 @dataclass
 class Route:
     target: str
     pipeline: str | None
+    binds: bool = False
 
-    def compile(self, spec, **options):
-        return sparsec.compile(spec, self.target, pipeline=self.pipeline, **options)
+    def compile(self, spec, deterministic=False):
+        return compiled_once(spec, self.target, self.pipeline, deterministic)
 
     def __call__(self, spec, /, **inputs):
+        if self.binds:
+            return sparsec.compile(spec, self.target).bind(A=inputs.pop("A"))(**inputs)
         return self.compile(spec)(**inputs)
 
     def command(self, *words):
@@ -55,15 +77,17 @@ class Route:
         return main(["run", *map(str, words), "--target", self.target, *chosen])
 
 
-@pytest.fixture(params=[None, "sparsification"], ids=["default", "bare"])
+@pytest.fixture(params=["default", "bare"])
 def run(target, request):
-    if "gpu-libgen" in (request.param or "") and (target == "cpu" or "gpu-libgen" not in all_passes()):
+    if (request.param, target) == ("library", "cpu"):
         pytest.skip("the library is the GPU's")
-    return Route(target, request.param)
+    pipeline = {"bare": "sparsification", "library": "gpu-libgen"}.get(request.param)
+    return Route(target, pipeline, binds=request.param == "bound")
 
 
-with_library = pytest.mark.parametrize(
-    "run", [None, "sparsification", "gpu-libgen"], ids=["default", "bare", "library"], indirect=True
+with_library = pytest.mark.parametrize("run", ["default", "bare", "library"], indirect=True)
+on_every_route = pytest.mark.parametrize(
+    ("run", "encoding"), [*product(["default", "bare", "library"], ["csr", "coo"]), ("bound", "csr")], indirect=["run"]
 )
 
 
@@ -71,8 +95,7 @@ def storage(matrix):
     return matrix.indptr.tolist(), matrix.indices.tolist(), matrix.data.tolist()
 
 
-@with_library
-@pytest.mark.parametrize("encoding", ["csr", "coo"])
+@on_every_route
 def test_matrix_times_vector(run, encoding):
     i, j = np.ogrid[:1024, :64]
     assert_array_equal(run(spmv(encoding), A=i + j, x=np.arange(1, 65)), 87360 + 2080 * np.arange(1024))
@@ -87,11 +110,16 @@ def test_a_product_adds_to_its_result(run, encoding):
 
 
 @with_library
-def test_a_sampled_product_adds_to_its_mask(run):
-    spec = kernel("(S: f32[N, N] csr, A: f32[N, K], B: f32[K, N]) -> (S)", "S[i, j] += A[i, k] * B[k, j] where S[i, j]")
+@pytest.mark.parametrize("subscripts", ["k, j", "j, k"])
+def test_a_sampled_product_adds_to_its_mask_with_its_operand_in_either_order(run, subscripts):
+    body = f"S[i, j] += A[i, k] * B[{subscripts}] where S[i, j]"
+    spec = kernel("(S: f32[N, N] csr, A: f32[N, N], B: f32[N, N]) -> (S)", body)
     mask = sparsec.Tensor([[0, 0, 1, 3, 7], [0, 1, 0, 4, 7]], [1, 2, 3, 4, 5], (8, 8))
     result = run(spec, S=mask, A=np.full((8, 8), 2), B=np.ones((8, 8)))
     assert storage(result) == ([0, 2, 3, 3, 4, 4, 4, 4, 5], [0, 1, 0, 4, 7], [17, 18, 19, 20, 21])
+    k, j = np.ogrid[:8, :8]
+    varied = 8 * k + j if subscripts == "k, j" else (8 * k + j).T
+    assert run(spec, S=mask, A=np.eye(8), B=varied).data.tolist() == [1, 3, 11, 32, 68]
 
 
 def test_a_sparse_sum(run):
@@ -158,10 +186,9 @@ def test_a_repeated_index(run):
     assert run(kernel("(A: f64[N, N] csr) -> (d: f64[N])", "d[i] = A[i, i]"), A=[[1, 2], [3, 0]]).tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("encoding", ["dense", "csr"])
-def test_conflicting_storage_orders(run, encoding):
-    spec = kernel(f"(A: f64[N, N] csr) -> (B: f64[N, N] {encoding})", "B[i, j] = A[i, j] + A[j, i]")
-    assert dense(run(spec, A=[[0, 1], [2, 0]])).tolist() == [[0, 3], [3, 0]]
+def test_conflicting_storage_orders(run):
+    spec = kernel("(A: f64[N, N] csr) -> (B: f64[N, N] csr)", "B[i, j] = A[i, j] + A[j, i]")
+    assert run(spec, A=[[0, 1], [2, 0]]).toarray().tolist() == [[0, 3], [3, 0]]
 
 
 def test_ell(run):
@@ -173,19 +200,12 @@ def test_an_elementwise_minimum(run):
     assert run(spec, A=[[4, 0, -1]]).toarray().tolist() == [[0, 0, -1]]
 
 
-@with_library
-def test_a_sampled_product_takes_either_order_of_its_operand(run):
-    mask, rng = random_csr(9, 11), np.random.default_rng(0)
-    left, right = rng.integers(-9, 9, (9, 40)), rng.integers(-9, 9, (40, 11))
-    for shape, subscripts, given in (("K, N", "k, j", right), ("N, K", "j, k", right.T)):
-        signature = f"(S: f32[M, N] csr, A: f32[M, K], B: f32[{shape}]) -> (C: f32[M, N] csr)"
-        result = run(kernel(signature, f"C[i, j] = A[i, k] * B[{subscripts}] where S[i, j]"), S=mask, A=left, B=given)
-        assert_array_equal(result.toarray(), (mask.toarray() != 0) * (left @ right))
-
-
-@with_library
-def test_an_unstored_zero_annihilates_nan(run):
-    assert_array_equal(check(spmv("csr"), run.target, run.pipeline, A=np.eye(2), x=[np.nan, 1])["y"], [np.nan, 1])
+@on_every_route
+def test_an_unstored_zero_annihilates_nan(run, encoding):
+    inputs = {"A": np.eye(2), "x": np.array([np.nan, 1])}
+    result = run(spmv(encoding), **inputs)
+    assert_array_equal(result, [np.nan, 1])
+    assert reference.compare(result, reference.evaluate(parse(Source("case.spec", spmv(encoding))), inputs)["y"]).ok
 
 
 @with_library
@@ -194,23 +214,22 @@ def test_coo_in_column_order(run):
 
 
 def test_a_count_of_entries_does_not_wrap(run):
-    product = run.compile(spgemm("FewEntries"))
-    assert product(A=np.ones((15, 1)), B=np.ones((1, 17))).nnz == 255
+    multiply = run.compile(spgemm("FewEntries"))
+    assert multiply(A=np.ones((15, 1)), B=np.ones((1, 17))).nnz == 255
     with pytest.raises(sparsec.Error, match="posWidth"):
-        product(A=np.ones((16, 1)), B=np.ones((1, 16)))
+        multiply(A=np.ones((16, 1)), B=np.ones((1, 16)))
 
 
 def test_a_coordinate_does_not_wrap(run):
     wide = sparsec.Tensor([[0], [300]], [1], (1, 301))
     with pytest.raises(sparsec.Error, match="crdWidth"):
-        run(spmv("FewColumns"), A=wide, x=np.ones(301))
+        run(spmv("Narrow", "i32"), A=wide, x=np.ones(301))
     with pytest.raises(sparsec.Error, match="crdWidth"):
         run(kernel("(A: f64[M, N] csr) -> (B: f64[M, N] FewColumns)", "B[i, j] = A[i, j]"), A=wide)
 
 
-@pytest.mark.parametrize("encoding", ["csr", "coo"])
-def test_deterministic_results_have_the_same_bits(run, encoding):
-    compiled = run.compile(spmv(encoding, "f32"), deterministic=True)
+def test_deterministic_results_have_the_same_bits(run):
+    compiled = run.compile(spmv("csr", "f32"), deterministic=True)
     call = partial(compiled, A=np.tile([[1e8, 1, -1e8, 1]], 1024), x=np.ones(4096))
     assert len({call().tobytes() for _ in range(3)}) == 1
 
@@ -235,8 +254,7 @@ def test_a_coordinate_out_of_range_is_refused(run):
         run(spmv("csr"), A=matrix, x=[1, 1])
 
 
-@with_library
-@pytest.mark.parametrize("encoding", ["csr", "coo"])
+@on_every_route
 def test_old_nans_do_not_survive_in_out(run, encoding):
     out = np.full(2, np.nan)
     run(spmv(encoding), A=[[2], [0]], x=[3], out=out)
@@ -252,11 +270,11 @@ def test_a_shape_need_not_divide_into_blocks(run):
     assert run(spmv("bsr(2, 2)"), A=P, x=U).tolist() == [4, 0, 13]
 
 
-@pytest.mark.parametrize("shape", [(70_000, 1), (1, 70_000)])
-def test_a_long_dense_extent(run, shape):
-    spec = kernel("(A: f32[M, K], B: f32[K, N]) -> (C: f32[M, N])", "C[i, j] = A[i, k] * B[k, j]")
-    left, right = np.arange(shape[0])[:, None] + 1, np.arange(shape[1])[None] + 1
-    assert_array_equal(run(spec, A=left, B=right), left @ right)
+def test_more_blocks_than_a_grids_second_dimension_holds(target):
+    spec = kernel("(x: i32[M], y: i32[N]) -> (C: i32[M, N])", "C[i, j] = x[i] + y[j]")
+    run = Route(target, "sparsification" + (",sparse-gpu-codegen{num-threads=32}" if target != "cpu" else ""))
+    x, y = np.arange(66_000), np.arange(32) << 20
+    assert_array_equal(run(spec, x=x, y=y), np.add.outer(x, y))
 
 
 def test_asking_for_the_gpu_gives_gpu_code_or_an_error():

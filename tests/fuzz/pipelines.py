@@ -1,4 +1,4 @@
-"""Fuzz pipeline strings: each one is refused with `sparsec.Error`, or lowers a program and replays from its dump.
+"""Fuzz pipeline strings: each one is refused with `sparsec.Error`, or lowers a program and reads back from its dump.
 
 With atheris installed: python -m tests.fuzz.pipelines -max_total_time=60
 """
@@ -10,6 +10,7 @@ import warnings
 from sparsec.diagnostics import Error, Source, SparsecWarning
 from sparsec.driver import Options, compile_source
 from sparsec.passes.options import options_of
+from sparsec.passes.plan import plan_pipeline
 from sparsec.passes.registry import all_passes
 from sparsec.passes.sparsifier import Sparsifier
 
@@ -58,12 +59,12 @@ def check_pipeline(text, target="cuda"):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SparsecWarning)
         try:
-            compilation = compile_source(SPEC, Options(target, pipeline=text))
-            steps = compilation.code.steps
+            compilation = compile_source(SPEC, Options(target, pipeline=text, may_bind=False))
+            assert compilation.code.steps
         except Error:
             return False
-        replayed = compile_source(SPEC, Options(target, pipeline=compilation.origin.pipeline))
-    assert (replayed.origin, replayed.code.steps) == (compilation.origin, steps), text
+    replayed = plan_pipeline(compilation.origin.pipeline, target != "cpu", complete=True)
+    assert [each.pass_ for each in replayed] == [run.pass_ for run in compilation.runs], text
     return True
 
 

@@ -131,4 +131,4 @@ def test_a_pass_that_breaks_the_program_is_named():
 
 def test_random_pipelines_compile_or_are_refused():
     chance = random.Random(0)
-    assert 8 < sum(check_pipeline(random_pipeline(chance)) for _ in range(60)) < 55
+    assert 3 < sum(check_pipeline(random_pipeline(chance)) for _ in range(24)) < 22

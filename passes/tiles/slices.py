@@ -22,13 +22,14 @@ def sliced(kernel: Kernel, depth: int, names: Names) -> Kernel:
     for use, tile in product.operands.items():
         shape = (tile.shape[0], tile.shape[1] // count)
         loads[use] = Cooperative(names.fresh(use.value), tile.element, shape, use), tile
-    held = [tensor for tensor, _ in loads.values()]
+    held = {use: tensor for use, (tensor, _) in loads.items()}
+    part = MultiplyAccumulate(product.accumulator, held[Use.LEFT], held[Use.RIGHT], held.get(Use.SELECTOR))
     statements: list[Stmt] = []
     for number in range(count):
         for tensor, tile in loads.values():
             assert not isinstance(tile, Cooperative)
             statements.append(LoadTile(tensor, tile, number * tensor.shape[1]))
-        statements.append(MultiplyAccumulate(product.accumulator, *held, bounds=product.bounds if count == 1 else ()))
+        statements.append(replace(part, bounds=product.bounds if count == 1 else ()))
     return with_product(kernel, tuple(statements))
 
 

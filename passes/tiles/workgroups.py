@@ -39,7 +39,8 @@ def spread_over_workgroups(body: Body) -> Workgroup:
     nest = _parallel_nest(body)
     by_threads = _thread_loops(nest)
     strips = {loop.var: strip for loop in by_threads if (strip := strip_of(loop))}
-    places, number = {}, THREAD
+    places: dict[Var, Expr] = {}
+    number: Expr = THREAD
     for var, strip in reversed(strips.items()):
         places[var], number = strip.start + number % strip.capacity * strip.step, number // strip.capacity
     values = {var: select(place < strips[var].stop, place, strips[var].start) for var, place in places.items()}

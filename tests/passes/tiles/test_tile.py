@@ -23,7 +23,7 @@ def kernel(statement, arguments=MATRICES, result="C: f32[M, N]"):
         (Product("f64", subscripts="ik,jk->ij"), "cpu"),
         (Product("f16", subscripts="ikb,kj->bij"), "cpu"),
         (Product("i8", "nm(2,4)", result="i32"), "cpu"),
-        (Product("f32", "bsr(32,8)", subscripts="ik,jk->ji"), "cpu"),
+        (Product("f32", "bsr(8,32)", subscripts="ki,jk->ji"), "cpu"),
         (Product("f64", "colmajor", "ik,jk->ji"), "sm_80"),
         (Product("f16", subscripts="ikb,kj->bij"), "sm_80"),
         (Product("bf16", subscripts="ikl,klj->ij"), "sm_80"),

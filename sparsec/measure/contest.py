@@ -124,8 +124,12 @@ class Contest:
 
     def _translated(self, name: str, library: ArrayLibrary, target: str) -> Result:
         start = time.perf_counter()
-        program = ArrayProgram(library, self.compilation.parsed, self.inputs, self.sizes)
-        preparation, verdict = time.perf_counter() - start, self.judge(program.results())
+        try:
+            program = ArrayProgram(library, self.compilation.parsed, self.inputs, self.sizes)
+            preparation, results = time.perf_counter() - start, program.results()
+        except (TypeError, ValueError, RuntimeError) as refusal:  # Libraries differ in the types that they take.
+            raise Unsuited(f"{library.name} refuses it: {refusal}") from None
+        verdict = self.judge(results)
         seconds = self._median(timer_on(open_device(target), program.run))
         by = f"{library.name} {(scipy if library.sparse else library.xp).__version__}"
         return Result(name, by, target, seconds, preparation, verdict, is_ours=False)

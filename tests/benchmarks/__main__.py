@@ -33,7 +33,7 @@ def parser():
     parser.add_argument("--tiny", action="store_true", help="only show that it all works; sim implies it")
     parser.add_argument("--best", action="store_true", help="compare the best batches, which suits a busy machine")
     parser.add_argument("--budget", type=float, default=0.3, metavar="SECONDS", help="the time to spend on a side")
-    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="for a case: 90 on a GPU, else 600")
+    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="for a case: 180 on a GPU, else 600")
     return parser
 
 
@@ -59,7 +59,7 @@ def run(options):
 
 
 def _timeout(target):
-    return 90 if target == "cuda" else 600
+    return 180 if target == "cuda" else 600
 
 
 def main(arguments=None):

@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.benchmarks import cusparse, matrices, specs
 from tests.benchmarks.goals import Ratio
-from tests.benchmarks.harness import GPU, LIBGEN, TOLERANCES, Case, Suite
+from tests.benchmarks.harness import AS_GIVEN, GPU, LIBGEN, TOLERANCES, Case, Suite
 
 MIN_PLUS = """kernel relax(A: {0}[M, K] csr, x: {0}[K]) -> (y: {0}[M]) {{
   y[i] = min(j: A[i, j] + x[j] where A[i, j])
@@ -33,9 +33,9 @@ def spmv(machine, name, type_name, all_forms=True):
     sides = {"bound": lambda: ours(spec), "cuSPARSE": lambda: cusparse.spmv(machine, a, x)}
     if all_forms:
         sides |= {
-            "as given": lambda: ours(spec, machine.as_given),
+            "as given": lambda: ours(spec, AS_GIVEN),
             "unbound": lambda: ours(spec, bound=()),
-            "min-plus": lambda: ours(MIN_PLUS.format(type_name), machine.as_given, expected=_min_plus(machine, a, x)),
+            "min-plus": lambda: ours(MIN_PLUS.format(type_name), AS_GIVEN, expected=_min_plus(machine, a, x)),
             "gpu-libgen": lambda: ours(spec, LIBGEN),
         }
     if name in matrices.REGULAR:

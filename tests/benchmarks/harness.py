@@ -18,6 +18,7 @@ from sparsec.runtime.targets import open_device
 
 GPU, CPU = ("cuda", "sim"), ("cpu",)
 LIBGEN = "sparsifier{enable-gpu-libgen}"
+AS_GIVEN = "sparsifier{repack=false}"
 
 TOLERANCES = {"f16": 2e-3, "f32": 1e-4, "f64": 1e-11}
 """Relative to an element's magnitude plus the mean one."""
@@ -124,11 +125,6 @@ class Machine:
         names = [kind.name for kind in default_passes(self.target != "cpu")]
         kept = [name for name in names if changes.get(name, "") is not None]
         return ",".join(f"{name}{{optional {changes.get(name, '')}}}" for name in kept)
-
-    @property
-    def as_given(self):
-        """The pipeline under which even a bound operand stays in its declared encoding."""
-        return self.pipeline({"repack": None})
 
     def ours(self, kernel, inputs, bound=None, expected=None):
         """A kernel's side, judged by its first result. Unless told otherwise, the sparse inputs are bound."""

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from functools import partial
 
 import click
 
 from sparsec.cli.console import Status, say, show
-from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, seed_option
+from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, seed_option, tolerance_options
 from sparsec.cli.plots import check_plot, save_figure
 from sparsec.cli.specs import load_arguments, read_spec
 from sparsec.driver import compile_source, deep_recursion
 from sparsec.runtime import files, targets
-
-
-def _tolerance(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not 0 <= value < math.inf:
-        raise click.BadParameter("a tolerance must be finite and not negative")
-    return value
 
 
 @click.command("bench")
@@ -27,8 +20,7 @@ def _tolerance(context: click.Context, parameter: click.Parameter, value: float 
 @inputs_argument
 @click.option("--json", "json_path", type=PATH, metavar="FILE", help="Also write the figures there.")
 @click.option("--plot", type=PATH, metavar="FILE.png", help="Also draw the times and the bandwidths.")
-@click.option("--rtol", type=float, callback=_tolerance, help="The relative tolerance of the checks.")
-@click.option("--atol", type=float, callback=_tolerance, help="The absolute tolerance of the checks.")
+@tolerance_options
 @seed_option
 @compiling(default_target="auto")
 def command(

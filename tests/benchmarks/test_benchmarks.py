@@ -1,0 +1,140 @@
+"""The benchmarks, at tiny sizes: that they still run, and that they notice what is wrong."""
+
+import ctypes
+import json
+import os
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import scipy.special
+
+from sparsec.runtime.library import codes
+from sparsec.runtime.library.stand_in.books import Books
+from sparsec.runtime.library.stand_in.cusparse import Cusparse
+from tests.benchmarks import __main__ as command
+from tests.benchmarks import cusparse, matrices, programs
+from tests.benchmarks.goals import Limit, Ratio, outcome
+from tests.benchmarks.harness import CPU, LIBGEN, Absent, Case, Machine, Row, Suite
+from tests.benchmarks.suites import SUITES
+
+TINY = Machine("cpu", tiny=True, budget=0)
+
+
+class Quick(Machine):
+    """Other tests are about the default pipeline, which takes far longer to compile."""
+
+    def compile(self, spec, pipeline=None):
+        shorter = {None: None if "f16" in str(spec) else "sparsification", LIBGEN: "gpu-libgen"}
+        return super().compile(spec, shorter.get(pipeline, pipeline))
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """The simulator's stand-in for cuSPARSE, on the host's memory, where the peers' arrays lie without a GPU."""
+    memory = SimpleNamespace(view=lambda at, nbytes: np.frombuffer((ctypes.c_char * nbytes).from_address(at), np.uint8))
+    library = Cusparse(Books(memory))
+    vars(library).update(vars(codes))
+
+    def softmax(machine, a, values, lanes):
+        def work():
+            for row in filter(len, np.split(values, a.indptr[1:-1])):
+                row[:] = scipy.special.softmax(row)
+
+        return machine.peer(work)
+
+    monkeypatch.setattr(cusparse, "bindings", lambda machine: library)
+    monkeypatch.setattr(programs, "softmax", softmax)
+
+
+def first_cases():
+    """A suite for both kinds of target runs on the CPU, which is quicker."""
+    for suite in SUITES:
+        target = "cpu" if "cpu" in suite.targets else "sim"
+        yield pytest.param(suite, target, id=f"{suite.name}-{target}")
+
+
+@pytest.mark.parametrize(("suite", "target"), list(first_cases()))
+def test_the_first_case_of_each_suite_is_right(suite, target, stand_in):
+    try:
+        row = next(iter(suite.cases(Quick(target, tiny=True, budget=0)))).run()
+    except ModuleNotFoundError as missing:
+        pytest.skip(str(missing))
+    assert not row.failed
+    assert row.figures or row.sides
+    if suite.name in ("spmv", "spmm", "sddmm", "attention") and target == "sim":
+        assert not row.absent and all(goal.value(vars(row), "median") for goal in suite.goals)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "entries"),
+    [("laplace5", 36, 5 * 36 - 4 * 6), ("stencil27", 64, 10**3), ("fem3", 24, 9 * 4**3)],
+)
+def test_the_stencils_are_symmetric_and_have_their_entries(name, rows, entries):
+    matrix = matrices.matrix(TINY, name, "f32")
+    assert (matrix.shape, matrix.nnz) == ((rows, rows), entries)
+    assert matrix.has_canonical_format and not ((matrix != 0) != (matrix != 0).T).nnz
+
+
+def test_rmat_is_skewed_and_uniform_is_not():
+    skewed, even = (np.diff(matrices.matrix(TINY, name, "f32").indptr) for name in ("rmat", "uniform"))
+    assert skewed.max() > 2.5 * skewed.mean() and even.max() == 4 and even.mean() > 3.5
+
+
+def absent():
+    raise Absent("not here")
+
+
+def test_only_sides_that_are_right_are_timed():
+    expected, out = np.arange(1.0, 5), np.arange(1.0, 5)
+    sides = {
+        "right": lambda: TINY.peer(expected.copy),
+        "off": lambda: TINY.peer(lambda: expected + 1e-3),
+        "nan": lambda: TINY.peer(lambda: expected * np.nan),
+        "idle": lambda: TINY.peer(lambda: None, out),
+        "broken": lambda: 1 / 0,
+        "missing": absent,
+    }
+    row = TINY.race(sides, expected, 1e-6)
+    assert (list(row.sides), list(row.failed)) == (["right"], ["off", "nan", "idle", "broken"])
+    assert row.absent == {"missing": "not here"}
+
+
+@pytest.mark.parametrize(
+    ("goal", "verdict"),
+    [
+        (Ratio("ours", "peer", mean=1.9, each=1), "met"),
+        (Ratio("ours", "peer", mean=2.1), "MISSED"),
+        (Ratio("ours", "peer", each=1.1), "MISSED"),
+        (Ratio("ours", "peer", each=3, only=("b",)), "met"),
+        (Ratio("ours", "rare", each=1), "incomplete"),
+        (Ratio("ours", "nobody", each=1), "not measured"),
+        (Limit("cost", "", 2), "met"),
+        (Limit("cost", "", 1.5), "MISSED"),
+    ],
+)
+def test_verdicts(goal, verdict):
+    def row(matrix, cost, **seconds):
+        sides = {name: {"median": median} for name, median in seconds.items()}
+        return {"matrix": matrix, "sides": sides, "figures": {"cost": cost}}
+
+    assert outcome(goal, [row("a", 1, ours=1, peer=1), row("b", 2, ours=1, peer=4, rare=2)])["verdict"] == verdict
+
+
+def eventful(machine):
+    yield Case("raises", "", partial(int, "nothing"))
+    yield Case("crashes", "", partial(os._exit, 9))
+    yield Case("works", "", partial(Row, figures={"cost": 1}))
+
+
+def test_no_case_stops_the_rest(monkeypatch, tmp_path, capsys):
+    suite = Suite("eventful", "a title", CPU, eventful, (Limit("cost", " s", 2),))
+    monkeypatch.setattr(command, "suites_for", lambda target, names: [suite])
+    assert command.main(["--target", "cpu", "--tiny", "--json", str(tmp_path / "out.json")]) == 1
+    written = json.loads((tmp_path / "out.json").read_text())
+    raises, crashes, works = written["suites"]["eventful"]["rows"]
+    assert raises["failed"]["the case"].startswith("ValueError") and "status 9" in crashes["failed"]["the case"]
+    assert works["figures"] == {"cost": 1}
+    out = capsys.readouterr().out
+    assert out.startswith(written["hardware"]) and "at most 2 s" in out

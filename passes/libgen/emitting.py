@@ -9,7 +9,7 @@ from sparsec.ir.encodings import Encoding, dense
 from sparsec.ir.library import Algorithm, Analyse, Call, Layout, Matrix, Operation, Routine
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.scalar import ONE, ZERO, Expr, Var, all_of, cast, constant, product, unequal
-from sparsec.ir.steps import Allocate, Branch, Check, Define, Prepare, Steps
+from sparsec.ir.steps import Allocate, Branch, Check, Define, Prepare, Step, Steps
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where
 from sparsec.ir.types import DType
@@ -63,6 +63,7 @@ class Emitter:
         layout = Layout.ROWS if order[0] == found.row else Layout.COLUMNS
         c = Operand(Matrix(layout, result.tensor.dtype, found.row.extent, b.matrix.columns), (result.tensor.values,))
         self.algorithm = admitted.algorithm[layout is Layout.COLUMNS]
+        read: tuple[Buffer, ...]
         with self.steps.nested() as expansion:
             if is_two_four:
                 full = self._held(a, (found.row, found.inner), dense(2)).tensor
@@ -73,15 +74,11 @@ class Emitter:
         analyse = self._analyse(found, (first, b, c), read, operation, addend.scale if addend else 0.0)
         call = self._call(analyse, (first, b, c), addend.access.tensor.values if addend else None)
         allocate = Allocate(result.tensor.values, result.tensor.value_count)
+        empty: Step = replace(allocate, zeroed=True)
         if addend:
             kept = constant(addend.scale, found.a.type) * cast(addend.access, found.a.type)
-            value = addend.access if addend.scale == 1 else cast(kept, result.type)
-            self._unless_empty(
-                analyse, (Prepare((*expansion, analyse)), allocate, call), (self._assign(result, value),)
-            )
-        else:
-            zeros = replace(allocate, zeroed=True)
-            self._unless_empty(analyse, (Prepare((*expansion, analyse)), allocate, call), (zeros,))
+            empty = self._assign(result, addend.access if addend.scale == 1 else cast(kept, result.type))
+        self._unless_empty(analyse, (Prepare((*expansion, analyse)), allocate, call), (empty,))
         value = conjugate(result) if conjugated else result
         if not keep_gaps:
             return value

@@ -2,6 +2,8 @@
 
 All our work goes on the default stream, so memory can be reused without waiting. A caller's other stream is tied to it
 with an event on entering and one on leaving, because pycuda cannot launch on a stream that it did not make.
+
+pycuda refuses NumPy's integers, so sizes pass through `int`.
 """
 
 from __future__ import annotations
@@ -90,7 +92,7 @@ class CudaDevice(Device):
         if nbytes >= 2**63:
             raise OutOfMemory(f"the GPU has no room for {nbytes} more bytes")
         try:
-            allocation = self._driver.mem_alloc(max(nbytes, 1))  # The driver refuses 0.
+            allocation = self._driver.mem_alloc(max(int(nbytes), 1))  # The driver refuses 0.
         except self._driver.MemoryError:
             free, total = self._call(self._driver.mem_get_info)
             raise OutOfMemory(f"the GPU has no room for {nbytes} more bytes: {free} of {total} are free") from None
@@ -104,15 +106,15 @@ class CudaDevice(Device):
 
     def download(self, target: Array, source: Memory, offset: int = 0) -> None:
         if target.nbytes:
-            self._call(self._driver.memcpy_dtoh, target, source.address + offset)
+            self._call(self._driver.memcpy_dtoh, target, source.address + int(offset))
 
     def copy(self, target: Memory, source: Memory, nbytes: int) -> None:
         if nbytes:
-            self._call(self._driver.memcpy_dtod_async, target.address, source.address, nbytes, None)
+            self._call(self._driver.memcpy_dtod_async, target.address, source.address, int(nbytes), None)
 
     def zero(self, target: Memory, nbytes: int) -> None:
         if nbytes:
-            self._call(self._driver.memset_d8_async, target.address, 0, nbytes, None)
+            self._call(self._driver.memset_d8_async, target.address, 0, int(nbytes), None)
 
     def load(self, code: bytes) -> Module:
         """Modules stay loaded: pycuda cannot unload one from just any thread."""
@@ -151,7 +153,7 @@ class CudaDevice(Device):
             if blocks > _MAX_BLOCKS:
                 raise Error(f"these sizes are too large: {step.kernel} would need {blocks} blocks")
             try:
-                launch_kernel((blocks, 1, 1), block, pack(*arguments), shared_bytes, None)
+                launch_kernel((int(blocks), 1, 1), block, pack(*arguments), shared_bytes, None)
             except driver.Error as fault:
                 raise Error(f"the GPU could not launch {step.kernel}: {fault}") from None
 

@@ -52,8 +52,9 @@ class FixedPattern(Analysis):
             raise Error(f"the program's steps are faulty: {step.routine.value} has no {step.algorithm.value}")
         self._algorithm = self.algorithms[step.algorithm.name]
         self._operations: tuple[Operation, ...] = (_OPERATIONS[step.operation],)
-        # A fresh result may hold NaN. Only the plain CSR products are trusted not to multiply it by a beta of 0.
-        self._clears = step.operation is not library.Operation.PLAIN or step.a.layout is not Layout.CSR
+        self._is_csr = Layout.CSR in (step.a.layout, step.c.layout)
+        # A fresh result may hold NaN. Only untransposed CSR is known not to multiply it by a beta of 0.
+        self._clears = step.operation is not library.Operation.PLAIN or not self._is_csr
         self._parts: list[tuple[_Part, tuple[int, ...]]] = []
         self._workspace: Memory | None = None
         self._is_preprocessed = False
@@ -102,7 +103,7 @@ class FixedPattern(Analysis):
     def _preprocess(self, values: Sequence[Memory]) -> None:
         """It holds for one shape only, and only CSR gains by it."""
         assert self._workspace is not None
-        if len(self._parts) == 1 and Layout.CSR in (self.a.layout, self.c.layout):
+        if len(self._parts) == 1 and self._is_csr:
             ((part, arguments),) = self._parts
             self._point(part, values)
             self.session.call(f"{self.routine}_preprocess", *arguments, self._workspace.address)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -51,10 +52,10 @@ class Spgemm(Analysis):
     def _compute(self, pool: Pool, addresses: list[int], algorithm: SpGEMMAlg, chunk: float) -> None:
         call, index = self.session.call, self.step.buffers[0].element
 
-        def workspace(nbytes: int) -> int:
+        def workspace(nbytes: int, holder: ExitStack = self.owned) -> int:
             nbytes = max(nbytes, 1)  # A null pointer would turn the next call into a question.
             memory = pool.take(nbytes)
-            self.owned.callback(pool.give_back, memory, nbytes)
+            holder.callback(pool.give_back, memory, nbytes)
             return memory.address
 
         a, b = self.describe_sparse(self.a, index, addresses[:3]), self.describe_sparse(self.b, index, addresses[3:6])
@@ -62,14 +63,14 @@ class Spgemm(Analysis):
         state = self.make("sp_gemm_destroy_descr", "sp_gemm_create_descr")
         plain, operands = Operation.NON_TRANSPOSE, (self.alpha, a, b, self.beta, self._result)
         self._arguments = given = (self.session.handle, plain, plain, *operands, self.compute_type, algorithm, state)
+        # nvmath cannot pass the size back in with the workspace. cuSPARSE 12.6 only ever writes it.
         call("sp_gemm_work_estimation", *given, workspace(call("sp_gemm_work_estimation", *given, 0)))
         size = np.zeros(1, np.uintp)
         if algorithm is SpGEMMAlg.ALG1:
             call("sp_gemm_compute", *given, size.ctypes.data, 0)
         else:
             nbytes = call("sp_gemm_estimate_memory_buffersize3", *given, chunk)
-            scratch = self.session.device.allocate(max(nbytes, 1))
-            size[0] = call("sp_gemm_estimate_memory_buffersize2", *given, chunk, nbytes, scratch.address)
-            del scratch
+            with ExitStack() as briefly:
+                size[0] = call("sp_gemm_estimate_memory_buffersize2", *given, chunk, nbytes, workspace(nbytes, briefly))
         call("sp_gemm_compute", *given, size.ctypes.data, workspace(int(size[0])))
         self.entries = call("sp_mat_get_size", self._result)[2]

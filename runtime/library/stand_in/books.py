@@ -72,7 +72,7 @@ class Books:
 def on_host(address: int, element: DType) -> Array:
     """The one number that a host pointer leads to."""
     require(address, "a pointer to a number must not be null")
-    return np.frombuffer((ctypes.c_char * element.bytes).from_address(address), element.numpy)
+    return np.frombuffer(memoryview((ctypes.c_char * element.bytes).from_address(address)), element.numpy)
 
 
 def booked(library: LibraryT) -> LibraryT:

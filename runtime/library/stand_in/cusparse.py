@@ -60,7 +60,7 @@ class _Product:
             result, product = self.c.view(self.books), a @ b
         scale, kept = (on_host(pointer, ELEMENTS[self.compute_type])[0] for pointer in (alpha, beta))
         product = product if scale == 1 else product * (scale.real if scale.imag == 0 else scale)
-        is_plain_csr = self.sparse is self.a and self.sparse.layout is Layout.CSR and not self.operations[0]
+        is_plain_csr = self.sparse.layout is Layout.CSR and not self.operations[0]
         if kept != 0 or not is_plain_csr:  # Elsewhere, nothing promises that a beta of 0 silences NaN.
             product = product + kept * widened(result, self.c.element)
         result[...] = product

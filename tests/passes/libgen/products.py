@@ -30,7 +30,8 @@ _DECLARATIONS = {
 
 
 def encoding(name, levels, position_width=32, coordinate_width=32):
-    return f"encoding {name} {{ map = (i, j) -> ({levels}), posWidth = {position_width}, crdWidth = {coordinate_width} }}\n"
+    widths = f"posWidth = {position_width}, crdWidth = {coordinate_width}"
+    return f"encoding {name} {{ map = (i, j) -> ({levels}), {widths} }}\n"
 
 
 _ENCODINGS = (

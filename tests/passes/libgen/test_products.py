@@ -40,7 +40,7 @@ WHOLE = [
     ("C[i, n] = Bt[n, k] * mask[i, n] * U[i, k]", "C: f32[M, N] csc", {"element": "f16", "mask": "bool[M, N] csc"},
      "sddmm default plain"),
     (SPGEMM, SPARSE_C, {}, "spgemm default plain"),
-    ("C[i, n] = 3 * T[k, n] * A[i, k]", "C: [M, N] csc", {"A": "[M, K] csc", "T": "[K, N] csc"}, "spgemm default plain"),
+    ("C[i, n] = -T[k, n] * A[i, k]", "C: [M, N] csc", {"A": "[M, K] csc", "T": "[K, N] csc"}, "spgemm default plain"),
 ]  # fmt: skip
 
 # Here something comes before or after the calls.

@@ -9,9 +9,10 @@ import sparsec
 from sparsec.diagnostics import Source
 from sparsec.frontend import parse
 from tests.frontend.random_specs import random_inputs, random_spec
-from tests.support import check
+from tests.support import assert_matches_reference, compile_unbound
 
 EXTENTS = [0, 1, 2, 3, 4, 5, 5, 7, 8, 8, 12]
+CASES_A_KERNEL = 3
 
 
 def draw_kernel(draw):
@@ -42,23 +43,39 @@ def draw_pipeline(draw, target):
     return ",".join(text for chance, text in passes if draw.random() < chance)
 
 
-def check_case(seed, target):
+def draw_sizes(draw, spec):
+    sizes = {name: draw.choice(EXTENTS) for name in ("N", "M")}
+    if draw.random() < 0.2 and not {"j", "k"} <= set(re.findall(r"\w+", spec.partition("kernel")[2])):
+        sizes[draw.choice("NM")] = draw.choice([33, 64, 70])  # Past a warp, a vector and a slice.
+    return sizes
+
+
+def draw_inputs(draw, program, sizes):
+    rng, special = np.random.default_rng(draw.getrandbits(32)), draw.choice([0, 0, 0, 0.1])
+    return random_inputs(program, sizes, rng, special, density=draw.choice([0.1, 0.5, 0.5, 0.95]))
+
+
+def check_cases(seed, target):
+    """One kernel, on `CASES_A_KERNEL` sets of shapes and inputs."""
     draw = random.Random(seed)
     spec = draw_kernel(draw)
-    sizes = {name: draw.choice(EXTENTS) for name in ("N", "M")}
-    if draw.random() < 0.15 and not {"j", "k"} <= set(re.findall(r"\w+", spec.partition("kernel")[2])):
-        sizes[draw.choice("NM")] = draw.choice([33, 64, 70])  # Past a warp, a vector and a slice.
-    program = parse(Source("drawn.spec", spec))
-    inputs = random_inputs(program, sizes, np.random.default_rng(seed), special=draw.choice([0, 0, 0, 0.1]))
+    program, sizes = parse(Source("drawn.spec", spec)), draw_sizes(draw, spec)
     given = {extent.name for tensor in program.arguments for extent in tensor.shape}
     needed = {extent.name for tensor in program.results for extent in tensor.shape} - given
     fixed = {name: size for name, size in sizes.items() if name in needed or (name in given and draw.random() < 0.2)}
-    options = {"sizes": fixed, "deterministic": draw.random() < 0.15}
-    pipeline = draw_pipeline(draw, target)
-    if draw.random() < 0.15 and (names := [tensor.name for tensor in program.arguments if tensor.rank]):
-        options["const"] = {name: inputs.pop(name) for name in draw.sample(names, min(len(names), 2))}
+    options = {"sizes": fixed, "deterministic": draw.random() < 0.15, "const": {}}
+    if draw.random() < 0.15 and (tensors := [tensor for tensor in program.arguments if tensor.rank]):
+        inputs, constants = draw_inputs(draw, program, sizes), draw.sample(tensors, min(len(tensors), 2))
+        options["const"] = {tensor.name: inputs[tensor.name] for tensor in constants}
+        fixed |= {extent.name: sizes[extent.name] for tensor in constants for extent in tensor.shape}
+    pipeline, binds = draw_pipeline(draw, target), draw.random() < 0.2
     try:
-        check(spec, target, pipeline, options=options, **inputs)
+        kernel = (sparsec.compile if binds else compile_unbound)(spec, target, pipeline=pipeline, **options)
+        for _ in range(CASES_A_KERNEL):
+            sizes = draw_sizes(draw, spec) | fixed
+            inputs = {k: v for k, v in draw_inputs(draw, program, sizes).items() if k not in options["const"]}
+            results = kernel.bind(**inputs).entries() if binds else kernel.entries(**inputs)
+            assert_matches_reference(results, spec, options, inputs)
     except BaseException as fault:
         fault.add_note(f"seed {seed} on {target}, sizes {sizes}, {options!r:.120}, pipeline {pipeline}\n{spec}")
         raise

@@ -52,15 +52,24 @@ def check(spec, target, pipeline=None, *, options=None, **inputs):
     `options` are further arguments of `sparsec.compile`.
     """
     options = options or {}
-    with mock.patch("sparsec.api.compiling.Options", partial(Options, may_bind=False)):  # It compiles faster.
-        results = sparsec.compile(spec, target=target, pipeline=pipeline, **options).entries(**inputs)
+    results = compile_unbound(spec, target, pipeline=pipeline, **options).entries(**inputs)
+    assert_matches_reference(results, spec, options, inputs)
+    return results
+
+
+def compile_unbound(spec, target, **options):
+    """As `sparsec.compile`, without the variants for bound operands, which take most of the time."""
+    with mock.patch("sparsec.api.compiling.Options", partial(Options, may_bind=False)):
+        return sparsec.compile(spec, target, **options)
+
+
+def assert_matches_reference(results, spec, options, inputs):
     text = spec.read_text() if isinstance(spec, Path) else spec
     program = parse(Source("test.spec", text), options.get("kernel"), options.get("sizes", {}))
     given = {name: _as_operand(value) for name, value in (inputs | options.get("const", {})).items()}
     for name, expected in reference.evaluate(program, given, options.get("sizes", {})).items():
         verdict = reference.compare(results[name], expected)
         assert verdict.ok, f"{name}: {verdict.message}"
-    return results
 
 
 def _as_operand(value):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.random_programs import check_case
+from tests.random_programs import check_cases
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(20))
 def test_drawn_kernel_matches_the_reference(seed, target):
-    check_case(seed, target)
+    check_cases(seed, target)

@@ -114,7 +114,7 @@ def random_spec(random):
     return "".join(f"encoding {name} {{ {text} }}\n" for name, text in MAPS.items() if name in kernel) + kernel
 
 
-def random_inputs(program, sizes, rng, special=0.0):
+def random_inputs(program, sizes, rng, special=0.0, density=0.5):
     """Dense arrays with many zeros. `special` is the share of reals that are NaN or infinite."""
     inputs = {}
     for tensor in program.arguments:
@@ -124,5 +124,5 @@ def random_inputs(program, sizes, rng, special=0.0):
             values = values + 1j * rng.normal(size=shape)
         if tensor.dtype.kind is Kind.REAL:
             values = np.where(rng.random(shape) < special, rng.choice([np.nan, np.inf], shape), values)
-        inputs[tensor.name] = np.where(rng.random(shape) < 0.5, values, 0).astype(tensor.dtype.numpy)
+        inputs[tensor.name] = np.where(rng.random(shape) < density, values, 0).astype(tensor.dtype.numpy)
     return inputs

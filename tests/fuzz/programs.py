@@ -8,18 +8,18 @@ import sys
 import tempfile
 import traceback
 
-from tests.random_programs import check_case
+from tests.random_programs import CASES_A_KERNEL, check_cases
 
 
 def main(first, count, *targets):
     targets, failures = targets or ("cpu", "sim"), 0
     for seed in range(int(first), int(first) + int(count)):
         try:
-            check_case(seed, targets[seed % len(targets)])
+            check_cases(seed, targets[seed % len(targets)])
         except Exception as fault:
             failures += 1
             print("".join(traceback.format_exception(fault, limit=-2)), flush=True)
-    print(f"{int(count) - failures} passed, {failures} failed")
+    print(f"{int(count) - failures} kernels passed, on {CASES_A_KERNEL} cases each; {failures} failed")
     return int(failures > 0)
 
 

@@ -43,6 +43,7 @@ def test_with_inputs_it_counts_bytes_and_flops(sparsec):
     assert "@random for x" in outcome.err
     assert re.search(rf"bytes +{4 * 4 + 3 * 12 + 2 * 3 * 8} .*\n +flops +6 ", outcome.out)
     assert re.search(r"\* \w+: 1 task\n", outcome.out)
+    assert "= 52 bytes" in sparsec(f"explain spmv.spec --const A=A.mtx --target cpu {PLAIN}").out
 
 
 @pytest.mark.parametrize(("spec", "longest"), [("spmv.spec", 3), ("spmv.spec", 300), ("sorting.spec", 300)])

@@ -16,7 +16,7 @@ import click
 
 from sparsec.cli.amounts import duration
 from sparsec.cli.console import Status, say, show
-from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, seed_option
+from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, seed_option, tolerance_options
 from sparsec.cli.specs import load_arguments, read_spec
 from sparsec.diagnostics import SparsecWarning
 from sparsec.driver import Compilation, compile_source, deep_recursion
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from sparsec.tuning.search import Candidate, Search
 
 
-def _amount(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not 0 <= value < math.inf:
+def _budget(context: click.Context, parameter: click.Parameter, value: float) -> float:
+    if not 0 <= value < math.inf:
         raise click.BadParameter("it must be finite and not negative")
     return value
 
@@ -39,10 +39,9 @@ def _amount(context: click.Context, parameter: click.Parameter, value: float | N
 @click.argument("spec", type=PATH)
 @inputs_argument
 @click.option(
-    "--budget", type=float, default=60, show_default=True, metavar="SECONDS", callback=_amount, help="Time to search."
+    "--budget", type=float, default=60, show_default=True, metavar="SECONDS", callback=_budget, help="Time to search."
 )
-@click.option("--rtol", type=float, callback=_amount, help="The relative tolerance of the checks.")
-@click.option("--atol", type=float, callback=_amount, help="The absolute tolerance of the checks.")
+@tolerance_options
 @seed_option
 @compiling(default_target="auto")
 def command(

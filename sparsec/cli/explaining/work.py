@@ -15,11 +15,14 @@ from sparsec.ir.scalar import Const, Expr, Var, evaluate
 from sparsec.ir.storage import TensorDecl
 from sparsec.passes.gpu_target import GpuTarget
 from sparsec.passes.tensor.canonicalize import Canonicalize
+from sparsec.runtime.operands import pack_operand
 
 
 def storage_lines(compilation: Compilation, notation: Notation, scalars: Mapping[str, int]) -> list[str]:
     """A tensor whose sizes and counts are all among the scalars has a number beside its formula."""
     program, rows = compilation.parsed, []
+    for constant, data in program.constants.items():  # The passes may have left nothing of it to be counted in a run.
+        scalars = {**scalars, **pack_operand(constant, data).counts}
     for tensor in dict.fromkeys((*program.arguments, *program.constants, *program.results)):
         if tensor.rank:
             total = _bytes_of(tensor)

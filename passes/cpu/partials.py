@@ -70,8 +70,9 @@ def scatter_into_copies(
     out.add(Branch(tasks > 1, (Allocate(copies, tasks * pitch),), (Alias(copies, target),)))
 
     def redirect(node: Node) -> Node:
-        is_to_target = isinstance(node, Update) and node.buffer == target
-        return replace(node, buffer=copies, index=BLOCK * pitch + node.index) if is_to_target else node  # type: ignore[attr-defined,call-arg]
+        if isinstance(node, Update) and node.buffer == target:
+            return replace(node, buffer=copies, index=BLOCK * pitch + node.index)
+        return node
 
     with out.kernel(kernel.name, Grid(tasks)) as code:
         with code.loop("e", select(BLOCKS > 1, length, 0)) as element:

@@ -106,8 +106,8 @@ class _Granules:
 def _kept_together(loop: For) -> int:
     if (size := block_size(loop)) > 1 or loop.domain.step != ONE:
         return size
-    strides, inner_loops = Strides(loop), tuple(find(loop.body, For))
-    accesses = memory_accesses(tuple(each.body for each in inner_loops) if inner_loops else loop.body)  # type: ignore[arg-type]
+    strides, within_loops = Strides(loop), tuple(each for inner in find(loop.body, For) for each in inner.body)
+    accesses = memory_accesses(within_loops or loop.body)
     return _TILE if any(strides.of(access.index) == 1 for access in accesses) else 1
 
 

@@ -18,7 +18,7 @@ from sparsec.ir.loop import (
     Update,
     While,
 )
-from sparsec.ir.node import Node, Tree, find, map_children, rewrite
+from sparsec.ir.node import Node, Tree, find, map_children, rewrite, walk
 from sparsec.ir.program import Target
 from sparsec.ir.scalar import ONE, Const, Unary, UnaryOp
 from sparsec.ir.steps import Steps
@@ -207,8 +207,8 @@ def _is_costly(loop: For) -> bool:
 
 def _widest_element(loop: For) -> DType:
     """Of what the loop produces. Narrower types are computed in 32 bits."""
-    results = [each for kind in (Accumulate, Store, Update) for each in find(loop, kind)]
-    return max((DType.F32, *(each.value.type.element for each in results)), key=lambda element: element.bytes)  # type: ignore[attr-defined]
+    results = [each.value.type.element for each in walk(loop) if isinstance(each, Accumulate | Store | Update)]
+    return max((DType.F32, *results), key=lambda element: element.bytes)
 
 
 def _index(loop: For) -> str:

@@ -125,7 +125,7 @@ class Work:
             return visits.places * _LOOP + self._run(loop.body, inner)
         if domain.start in visits.reached and domain.step == ONE:  # One strip of the loop around it.
             return self._run(loop.body, replace(visits, reached={loop.var: visits.reached[domain.start]}))
-        trips = self.trips(replace(domain, start=ZERO) if domain.start in visits.reached else domain)  # type: ignore[call-arg]
+        trips = self.trips(Range(ZERO, domain.stop, domain.step) if domain.start in visits.reached else domain)
         return self._run(loop.body, replace(visits, repeats=visits.repeats * trips))
 
     def _entries(self, start: Expr | Segment, visits: _Visits) -> _Visits | None:

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sparsec.ir.chips import chip_named
+from sparsec.ir.chips import WARP, chip_named
 from sparsec.ir.loop import BLOCK, THREAD, Barrier, Grid, Load, Set, Store, Update, load_index
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.primitives import Workspace
@@ -24,7 +24,6 @@ from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
 from sparsec.passes.gpu.collectives import across_warp
-from sparsec.passes.gpu.teams import WARP
 from sparsec.passes.primitives.gpu_bitmaps import build_in_bitmap
 from sparsec.passes.primitives.gpu_tables import Tables, build_in_tables
 from sparsec.passes.primitives.gpu_teams import Phase, Team

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from sparsec.ir.chips import WARP
 from sparsec.ir.loop import BLOCK, CompareAndSwap, Load, Range, Set, Store, Update
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.primitives import Insert
@@ -11,7 +12,6 @@ from sparsec.ir.scalar import FALSE, TRUE, Expr, cast, equal, lift, maximum, min
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
-from sparsec.passes.gpu.teams import WARP
 from sparsec.passes.primitives.gpu_teams import Phase, Team
 from sparsec.passes.primitives.rows import hashed
 from sparsec.passes.primitives.threads import ceil_log2, scratch

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from sparsec.ir.chips import WARP
 from sparsec.ir.loop import BLOCK, BLOCKS, THREAD, Barrier, Grid, Load, Range, Update
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.primitives import Insert, Workspace
@@ -15,7 +16,6 @@ from sparsec.ir.storage import Buffer
 from sparsec.ir.types import Kind
 from sparsec.passes.builder import Builder
 from sparsec.passes.gpu.collectives import members
-from sparsec.passes.gpu.teams import WARP
 from sparsec.passes.primitives.gpu_pieces import in_pieces
 from sparsec.passes.primitives.rows import Share, Spread, groups_and_lanes, run_row
 from sparsec.passes.primitives.threads import ceil_log2

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from sparsec.ir.chips import WARP
 from sparsec.ir.loop import BLOCK, THREAD, Ballot, Barrier, Grid, Load, Range, Set, Store, Update, load_index
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.primitives import Sort
@@ -19,7 +20,6 @@ from sparsec.ir.storage import Buffer, Space
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
 from sparsec.passes.gpu.collectives import WHOLE_WARP
-from sparsec.passes.gpu.teams import WARP
 from sparsec.passes.primitives.threads import (
     BLOCK_THREADS,
     BlockScan,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sparsec.ir.chips import WARP
 from sparsec.ir.loop import BLOCK, THREAD, Barrier, Grid, Load, Range, Scratch, ShuffleMode, Store
 from sparsec.ir.program import Target
 from sparsec.ir.scalar import (
@@ -25,7 +26,6 @@ from sparsec.ir.storage import Buffer, Space
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
 from sparsec.passes.gpu.collectives import WHOLE_WARP, shuffled
-from sparsec.passes.gpu.teams import WARP
 from sparsec.passes.step_builder import StepBuilder
 
 BLOCK_THREADS = 256

@@ -14,6 +14,7 @@ from sparsec.ir.types import DType, Kind
 from sparsec.passes.tiles.kernel_pass import Declined, spelled
 
 SUMMED_TYPES = (DType.F32, DType.F64, DType.I32, DType.I64)
+_SHORTEST_SIDE = 16
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,10 @@ class Contraction:
 
 
 def recognize(statement: Assign, preferred: Container[str]) -> Contraction:
-    """Of several indices that could be the row, column or depth, it takes a `preferred` one, or the innermost."""
+    """Of several indices that could be the row, column or depth, it takes a `preferred` one, or the innermost.
+
+    It passes over one that is known to be short.
+    """
     reduction = _only_sum(statement)
     (left, right), scales = _operands(reduction)
     result = stored_order(Access(statement.target, statement.indices))
@@ -73,7 +77,7 @@ def recognize(statement: Assign, preferred: Container[str]) -> Contraction:
         raise Declined("it is no matrix product: each operand needs a result index that the other lacks")
     depths = [index for index in stored_order(left) if index in reduction.indices]
     row, column, depth = (
-        max(reversed(indices), key=lambda index: spelled(index.name) in preferred)
+        max(reversed(indices), key=lambda index: (spelled(index.name) in preferred, not _is_short(index)))
         for indices in (rows, columns, depths)
     )
     blocks = _blocks(left, row, depth) if left.tensor.is_sparse and not is_structured(left) else None
@@ -97,6 +101,10 @@ def is_structured(access: Access) -> bool:
         and all(isinstance(level.axis, Whole) for level in wholes)
         and groups.axis == BlockOf(last.axis.dimension, last.format.group)
     )
+
+
+def _is_short(index: Index) -> bool:
+    return isinstance(index.extent, Const) and index.extent.value.real < _SHORTEST_SIDE
 
 
 def _only_sum(statement: Assign) -> Reduction:

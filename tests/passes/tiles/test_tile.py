@@ -85,6 +85,7 @@ def test_tiles_are_numbered_through_several_bands():
         (Product(), "sm_80", {}, "i:128,j:128,k:32"),
         (Product(), "sm_90", {"I": 1024, "J": 1024}, "i:64,j:128,k:64"),
         (Product(), "sm_90", {"I": 16}, "i:16,j:256,k:64"),
+        (Product(subscripts="ibk,kj->ibj"), "sm_90", {"B": 2}, "i:128,j:256,k:64"),
         (Product("f16", "bsr(64,64)"), "sm_90", {}, "i:64,j:256,k:64"),
         (Product("f32", "bsr(32,32)"), "sm_90", {}, "i:32,j:256,k:16"),
     ],

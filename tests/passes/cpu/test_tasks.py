@@ -69,6 +69,8 @@ def test_encodings(eager, encoding):
         ("f64[M, N]", "y[i, n] = relu(sum(j: A[i, j] * B[j, n]) - 9)"),
         ("f64[M, K] csr", "y[i, j] = exp(A[i, j] * x[j]) where A[i, j]"),
         ("f64[M, K] csr", "y[i, j] = A[i, j] + Z[i, j]"),
+        ("f64[M, K] csc", "y[i, j] = A[i, j] - Z[i, j]"),
+        ("f64[M]", "y[i] = sum(j: abs(A[i, j] - Z[i, j]))"),
         ("f64[N, K]", "y[n, j] = B[j, n] + x[j]"),
         ("f64[M, N]", "y[i, n] = D[i, j] * B[j, n]"),
         ("f64[M, K]", "y[i, j] = D[i, j] * x[j]"),

@@ -17,7 +17,7 @@ from sparsec.ir.types import DType
 from sparsec.passes.libgen.factors import is_whole, stored
 from sparsec.passes.libgen.formats import format_of, is_structured, is_two_four
 from sparsec.passes.libgen.matching import Declined, Product, is_sampled_product
-from sparsec.passes.sparsify.layouts import result_of, storage_order
+from sparsec.passes.sparsify.layouts import is_affordable, result_of, storage_order
 
 NAMES = {
     Routine.SPMV: "cuSPARSE's SpMV",
@@ -56,6 +56,8 @@ def admitted(product: Product, statement: Assign, deterministic: bool) -> Admitt
     if statement.target.is_sparse:
         raise Declined(f"{statement.target.name} is sparse, and {NAMES[product.routine]} gives a dense result")
     a = sparse_operand(product)
+    if not is_affordable(product.row, statement):
+        raise Declined(f"a dense result along {product.row.name} might be far larger than {a.tensor.name} itself")
     return _two_four(product, a) if is_structured(a.tensor) else _sparse_times_dense(product, a, deterministic)
 
 

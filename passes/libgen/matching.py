@@ -132,7 +132,7 @@ def is_pattern(condition: Expr) -> bool:
 
 def is_sampled_product(a: Expr) -> bool:
     """Whether `a` is computed from an SDDMM's result, and is present at exactly the entries of its mask."""
-    conditions = [each.condition for each in find(a, Where)]
+    conditions = [each.condition for each in find(a, Where) if free_indices(each.condition)]
     return (
         any(access.like for access in find(a, Access))
         and isinstance(support(a), Access)

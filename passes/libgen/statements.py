@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from sparsec.ir.library import Algorithm, Routine
-from sparsec.ir.node import Node, find, map_children
+from sparsec.ir.node import Node, map_children
 from sparsec.ir.notation import format_expr
 from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr
 from sparsec.ir.steps import Branch, Steps
@@ -36,7 +36,7 @@ def with_calls(statement: Assign, names: Names, deterministic: bool, remarks: Re
     if not extraction.calls:
         return (statement,)
     called = (*steps.steps, replace(statement, value=value))
-    done = ", ".join(extraction.calls) + "; the rest is generated" * (not isinstance(value, Access))
+    done = "; ".join(extraction.calls) + "; the rest is generated" * (not isinstance(value, Access))
     if extraction.fits == TRUE:
         remarks.applied(statement.label, done)
         return called
@@ -124,7 +124,11 @@ class _Extraction:
         else:
             silences = place.silences or any(_may_be_wild(factor.value) for factor in product.rest)
             value = self.emitter.dense_result(found, keep_gaps=silences and reduction.type.element.kind >= Kind.REAL)
-        return self.within(product.within_sum(self._noted(found, value)), place)
+        whole = self.within(product.within_sum(self._noted(found, value)), place)
+        if product.routine is Routine.SDDMM and product.rest and not isinstance(whole, Access):
+            has_terms = product.inner.extent > 0  # An empty sum is 0, even if a factor that has left it is NaN.
+            return whole if has_terms == TRUE else Where(has_terms, whole)
+        return whole
 
     def _best(self, reduction: Reduction, masks: tuple[Access, ...], check: Callable[[Admitted], None]) -> Admitted:
         """If none is admitted, the reason is that of the reading that came furthest."""
@@ -156,11 +160,16 @@ class _Extraction:
 
     def _noted(self, found: Admitted, value: Expr) -> Expr:
         product, algorithm = found.product, self.emitter.algorithm
-        operands = " and ".join(dict.fromkeys(each.tensor.name for each in find((product.a, product.b), Access)))
+        operands = " and ".join(map(_called, (product.a, product.b)))
         how = f" ({algorithm.name})" * (algorithm is not Algorithm.DEFAULT)
         self.calls[f"{NAMES[product.routine]}{how} of {operands}"] = None
         self.fits &= found.fits
         return value
+
+
+def _called(operand: Expr) -> str:
+    plain = stored(operand)
+    return plain.access.tensor.name if plain and "." not in plain.access.tensor.name else "a computed operand"
 
 
 def _check_has_epilogue(found: Admitted) -> None:

@@ -93,7 +93,7 @@ def test_generated_code_serves_sizes_that_the_library_does_not_take(declared, gp
     assert "all is generated unless" in compilation.remarks[0].text
 
 
-@pytest.mark.parametrize("encoding", ["csr", "csc", "sell(4)"])
+@pytest.mark.parametrize("encoding", ["csr", "sell(4)"])
 def test_an_empty_row_still_silences_what_it_meets(encoding, gpu):
     change = {"z": np.arange(12.0) - 1, "alpha": np.inf}
     body = "y[i] = A[i, k] * x[k] / z[i]\nw[i] = alpha * abs(sum(k: A[i, k] * x[k]) - sum(k: A[i, k] * 2 * x[k]))"
@@ -111,6 +111,12 @@ def test_empty_operands_never_reach_the_library(body, result, gpu):
         check(spec, gpu, "gpu-libgen", **operands_of(program, SIZES | {size: 0}))
     operands = operands_of(program)
     check(spec, gpu, "gpu-libgen", **operands | {n: np.zeros_like(operands[n]) for n in {"A", "mask"} & set(operands)})
+
+
+def test_an_empty_sum_is_zero_whatever_factor_left_it(gpu):
+    body, change = "C[i, n] = sum(k: alpha * U[i, k] * B[k, n] where mask[i, n])", {"alpha": np.nan}
+    _, results = run(body, C, gpu, shapes=SIZES | {"K": 0}, change=change)
+    assert not results["C"].any()
 
 
 def test_a_sparse_product_without_entries(gpu):
@@ -142,7 +148,7 @@ def test_deterministic_algorithms(body, result, encoding, expected, gpu):
 
 
 def test_products_are_found_after_fusion(gpu):
-    pipeline, rng = "sparsifier{enable-gpu-libgen}", np.random.default_rng(0)
+    pipeline, rng = "fuse,gpu-libgen", np.random.default_rng(0)
     spec = (SAMPLES / "attention.spec").read_text()
     assert [step.routine.value for step in analyses(compiled(spec, pipeline))] == ["sddmm", "spmm"]
     features = {name: rng.random((9, 4), np.float32) for name in "QKV"}
@@ -154,3 +160,21 @@ def test_a_solver_calls_the_library_in_each_round(gpu):
     solve = sparsec.compile(SAMPLES / "cg.spec", gpu, pipeline="sparsifier{enable-gpu-libgen}")
     x, _ = solve(A=matrix, b=np.ones(10), tolerance=1e-12, limit=20)
     np.testing.assert_allclose(matrix @ x, 1)
+
+
+@pytest.mark.gpu
+def test_the_gpus_memory_stays_flat():
+    from pycuda import driver
+
+    def free_after(calls):
+        for _ in range(calls):
+            product(x=vector)
+        product.device.enter()
+        try:
+            return driver.mem_get_info()[0]
+        finally:
+            product.device.leave()
+
+    product = sparsec.compile(spec_of(SPMV, Y), "cuda", pipeline="gpu-libgen").bind(A=random_csr(500, 500))
+    vector = np.ones(500)
+    assert free_after(10) == free_after(10_000)

@@ -31,6 +31,7 @@ TWO_FOUR = "[M, K] nm(2, 4)"
         ("y[i] = sum(k: A[i, k] + x[k])", Y, {}, "not multiples of A"),
         ("y[i] = max(k: A[i, k] * x[k])", Y, {}, "it reduces with max"),
         ("y[i] = A[i, k]", Y, {}, "A is not multiplied by a vector or a matrix along k"),
+        ("s = sum(i, k: A[i, k] * x[k])", "s: f64", {"A": "[M, K] coo"}, "might be far larger than A"),
         ("y[i] = 2 * z[i]", Y, {}, "it holds no sum"),
         ("s = Q[i, i] * z[i]", "s: f64", {}, "Q[i, i] is not the whole matrix"),
         ("C[k, n] = B3[k, n, l] * W[n, l]", "C: [K, N]", {"B3": "[K, N, L] csf"}, "B3 has rank 3"),

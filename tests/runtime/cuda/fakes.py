@@ -140,7 +140,7 @@ class CupyCsr:
 
 class Allocation:
     def __init__(self, gpu, nbytes):
-        assert nbytes > 0
+        assert type(nbytes) is int and nbytes > 0
         try:
             self.gpu, self.address = gpu, gpu.current().allocate(nbytes)
         except Error:
@@ -168,7 +168,7 @@ class Function:
         setattr(self, name, value)
 
     def _launch_kernel(self, grid, block, packed, shared_bytes, stream):
-        assert stream is None
+        assert stream is None and type(grid[0]) is int
         assert shared_bytes <= self.shared_limit
         self.gpu.log.append("launch")
         arguments = [packed[start : start + size] for start, size in self.places]

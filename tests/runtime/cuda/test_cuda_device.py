@@ -98,9 +98,9 @@ def test_tensor_maps_large_shared_memory_and_a_failed_launch(gpu):
     cuda, buffer = targets.open_device("cuda"), Buffer("b", DType.F16)
     step = Launch("store", ONE, 1, 100_000, (TensorMap("map", buffer, (), (), (), 0), buffer, Var("n")))
     cuda.enter()
-    memory, launch = cuda.allocate(8192), cuda.load(STORE)(step)
+    memory, launch = cuda.allocate(np.int64(8192)), cuda.load(STORE)(step)
     described = TensorMapArgument(memory.address, DType.F16, (64, 64), (128,), (64, 64), 128)
-    launch(1, [described, memory.address, -5])
+    launch(np.int64(1), [described, memory.address, -5])
     with pytest.raises(Error, match="could not launch store"):
         launch(1, [described, 8, 0])
     cuda.leave()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sparsec.diagnostics import Diagnostic, SourceError
+from sparsec.frontend.limits import PastLimit
 
 _MOST = 20
 
@@ -20,6 +21,8 @@ class Faults:
 
     def add(self, error: SourceError) -> None:
         self._found += [diagnostic for diagnostic in error.diagnostics if diagnostic not in self._found]
+        if isinstance(error, PastLimit):
+            raise PastLimit(*self._found) from None
         if len(self._found) >= _MOST:
             self.raise_if_any()
 

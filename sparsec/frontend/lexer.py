@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from enum import Enum
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from sparsec.diagnostics import Source, SourceError, Span, error_at
@@ -85,13 +86,16 @@ class Cursor:
         self.source = source
         self.position = 0
         self.open_brackets = 0
-        self._tokens = list(_tokens(source.text))
+        self._unread = _tokens(source.text)
+        self._tokens: list[Token] = []
 
     @property
     def token(self) -> Token:
-        return self._tokens[self.position]
+        return self._tokens[self.position] if self.position < len(self._tokens) else self.peek(0)
 
     def peek(self, ahead: int = 1) -> Token:
+        """Tokens are read as they are needed, so that a fault early in a huge text is reported at once."""
+        self._tokens += islice(self._unread, max(self.position + ahead + 1 - len(self._tokens), 0))
         return self._tokens[min(self.position + ahead, len(self._tokens) - 1)]
 
     @property

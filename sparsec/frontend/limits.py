@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sparsec.diagnostics import Span, error_at
+from sparsec.diagnostics import Diagnostic, SourceError, Span
+
+
+class PastLimit(SourceError):
+    """Unlike after other faults, nothing more of the spec is read."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +19,7 @@ class Limit:
 
     def enforce(self, count: int, span: Span | None) -> None:
         if count > self.most:
-            raise error_at(span, f"the limit is {self.most:,} {self.what}", self.hint)
+            raise PastLimit(Diagnostic(f"the limit is {self.most:,} {self.what}", span, self.hint))
 
 
 _SPLIT = "split the statement, with a temporary"

@@ -126,6 +126,7 @@ class _Parser:
                 raise cursor.unexpected("'}'", f"the {{ at line {opener.line} is still open")
             if cursor.accept(";"):
                 continue
+            limits.STATEMENTS.enforce(len(statements) + 1, cursor.span)
             start = cursor.position
             try:
                 statements.append(self._statement(nesting))

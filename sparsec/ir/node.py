@@ -15,9 +15,13 @@ from sparsec.diagnostics import Span
 class _Memo:
     """Passes search the same nodes again and again. Slots keep what they found apart from the fields, in `vars`."""
 
-    __slots__ = ("_children", "_descendants")
+    __slots__ = ("_children", "_descendants", "_free_indices")
     _children: tuple[Node, ...]
     _descendants: tuple[Node, ...]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has only the fields."""
+        return vars(self)
 
 
 @dataclass(frozen=True)

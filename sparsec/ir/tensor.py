@@ -102,5 +102,8 @@ def free_indices(node: Node) -> tuple[Index, ...]:
     """The indices that `node` uses and does not bind, in order of first use."""
     if isinstance(node, Index):
         return (node,)
-    bound = node.indices if isinstance(node, Reduction | Assign) else ()
-    return tuple({index: None for child in children(node) for index in free_indices(child) if index not in bound})
+    if (found := getattr(node, "_free_indices", None)) is None:
+        bound = node.indices if isinstance(node, Reduction | Assign) else ()
+        found = tuple({index: None for child in children(node) for index in free_indices(child) if index not in bound})
+        object.__setattr__(node, "_free_indices", found)
+    return found

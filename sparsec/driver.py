@@ -133,6 +133,8 @@ def read_source(path: str | os.PathLike[str]) -> Source:
             text = file.read() if Path(name).is_file() else file.read(_MAX_SOURCE_CHARACTERS)
     except (OSError, ValueError) as fault:
         raise Error(f"cannot read {name}: {getattr(fault, 'strerror', None) or fault}") from None
+    if text.startswith("\ufffd\ufffd") and "\0" in text[:4]:
+        raise Error(f"{name} is in UTF-16; save it as UTF-8")
     return Source(name, text)
 
 

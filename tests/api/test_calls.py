@@ -2,6 +2,7 @@
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from scipy import sparse
 
 import sparsec
 from sparsec import Error, Tensor
+from sparsec.runtime.plan import Plan
 from tests.api.specs import AXPY, MATRIX, SCALE, SPMV, VECTOR
 from tests.support import check
 
@@ -68,6 +70,15 @@ def test_a_repeated_call_notices_every_change():
     kept = copy.deepcopy(product)
     product.update(A=-MATRIX[:8].data)
     assert_allclose([product(x=x), kept(x=x)], [-wanted, wanted])
+
+
+def test_a_repeated_call_goes_on_after_an_interrupt(monkeypatch):
+    product = sparsec.compile(SPMV, "cpu").bind(A=MATRIX)
+    product(x=VECTOR)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Plan, "replay", Mock(side_effect=KeyboardInterrupt))
+        product(x=VECTOR)
+    assert_allclose(product(x=VECTOR), MATRIX @ VECTOR)
 
 
 def test_constant_files_are_fitted_to_their_declarations(tmp_path):

@@ -8,6 +8,7 @@ import scipy.io
 
 from sparsec.cli.commands import run
 from sparsec.runtime import targets
+from tests.support import assert_assembles
 
 A = np.array([[0, 2, 0], [0, 0, 0], [3, 0, 4]])
 Y = [4, 0, 13]
@@ -104,3 +105,27 @@ def test_ctrl_c_leaves_the_old_result(sparsec, monkeypatch):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert sparsec(f"{SPMV} -o x.npy", status=130).err.endswith("interrupted\n")
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_names_stay_names(sparsec, target):
+    names = ["ret", "entry", "declare", "WARP_SZ", "_", "lambda", "self", "device", "kernel", "f32", "sum"]
+    arguments = ", ".join(f"{name}: f64[tid] {'sparse' * (name == 'device')}" for name in names)
+    value = " + ".join(f"{name}[bra]" for name in names)
+    spec = f"# */ größe \u2028 .entry \\\nkernel memset({arguments}) -> (exp: f64[tid]) {{ exp[bra] = exp({value}) }}"
+    Path("größe\n.spec").write_text(spec, encoding="utf-8")
+    given = [f"{name}=@random" for name in names]
+    sparsec(f"run --target {target} --check --size tid=5", "größe\n.spec", *given)
+    if target == "sim":
+        assert_assembles(sparsec("compile", "größe\n.spec").out)
+
+
+def test_a_spec_in_utf_16_is_told_apart(sparsec):
+    Path("wide.spec").write_text(Path("spmv.spec").read_text(), encoding="utf-16")
+    assert "save it as UTF-8" in sparsec("run wide.spec", status=1).err
+
+
+def test_a_path_may_start_at_home(sparsec, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    Path("copy.spec").write_text("kernel copy(x: f64[N]) -> (y: f64[N]) { y[i] = x[i] }")
+    sparsec("run copy.spec x=~/x.npy -o y=~/y.npy")
+    assert np.load("y.npy").tolist() == [3, 2, 1]

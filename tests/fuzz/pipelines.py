@@ -4,7 +4,6 @@ With atheris installed: python -m tests.fuzz.pipelines -max_total_time=60
 """
 
 import random
-import sys
 import warnings
 
 from sparsec.diagnostics import Error, Source, SparsecWarning
@@ -13,6 +12,7 @@ from sparsec.passes.options import options_of
 from sparsec.passes.plan import plan_pipeline
 from sparsec.passes.registry import all_passes
 from sparsec.passes.sparsifier import Sparsifier
+from tests.fuzz.running import fuzz
 
 SPEC = Source(
     "spec",
@@ -74,8 +74,4 @@ def _try_bytes(data):
 
 
 if __name__ == "__main__":
-    import atheris
-
-    atheris.instrument_all()
-    atheris.Setup(sys.argv, _try_bytes)
-    atheris.Fuzz()
+    fuzz(_try_bytes, "sparsec.passes.pipeline_string", "sparsec.passes.options", "sparsec.passes.plan")

@@ -5,12 +5,12 @@ With atheris installed: python -m tests.fuzz.specs -max_total_time=60
 
 import random
 import re
-import sys
 
 from sparsec.diagnostics import Error, Source
 from sparsec.frontend import parse
 from sparsec.ir.verifier import verify
 from tests.frontend.random_specs import random_spec
+from tests.fuzz.running import fuzz
 
 _SEEDS = (
     """encoding E { map = {a, b, c} (i = a, j = b * 4 + c) ->
@@ -56,8 +56,4 @@ def _try_bytes(data):
 
 
 if __name__ == "__main__":
-    import atheris
-
-    atheris.instrument_all()
-    atheris.Setup(sys.argv, _try_bytes)
-    atheris.Fuzz()
+    fuzz(_try_bytes, "sparsec.frontend")

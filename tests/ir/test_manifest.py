@@ -15,6 +15,7 @@ from sparsec.driver import Options, compile_source
 from sparsec.ir.manifest_text import from_comment, to_comment
 from sparsec.runtime.operands import listed
 from tests.api.specs import MATRIX, SPMV, VECTOR
+from tests.fuzz.manifests import check_ptx, edited
 
 VERSION_1 = Path(__file__).with_name("version_1.ptx")
 """Written by the first release. Never make it again: it stands for the files that users have kept."""
@@ -86,6 +87,11 @@ def test_a_damaged_manifest_gives_a_result_or_an_error():
             sparsec.compile(with_json(ptx, data), "sim")(x=np.ones(3), rounds=1)
             refused -= 1
     assert 0 < refused < 120
+
+
+def test_an_edited_or_truncated_file_gives_a_result_or_an_error():
+    chance = random.Random(0)
+    assert 0 < sum(check_ptx(edited(chance)) for _ in range(60)) < 40
 
 
 @pytest.mark.parametrize(

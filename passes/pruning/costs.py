@@ -28,7 +28,7 @@ _GATHERED_BYTES = 80
 _TENSOR_TYPES = (DType.F16, DType.BF16, DType.I8)
 
 _HOST_BYTES = 6
-_HOST_GATHER, _HOST_DENSE, HOST_PACK = 1.6, 0.65, 3.0
+_HOST_GATHER, _HOST_DENSE, HOST_PACK = 1.8, 0.55, 3.0
 """For one vector: gathered and added by general code, multiplied within a tile, and copied into a packed strip."""
 
 
@@ -76,6 +76,10 @@ class Rates:
         else:
             each = (0.014 if rows >= 32 else 0.018) * self.summed.bytes / 4
         return max(rows * depth * each, depth * (1 + rows / width) * self.stored.bytes / CACHE_BYTES)
+
+    def are_worth_their_zeros(self, tiles: Tiles) -> bool:
+        """The zeros that fill a tile can meet a NaN, so saving a launch is not reason enough to store them."""
+        return bool(len(tiles) * self.tile(tiles.shape) < tiles.counts.sum() * self.gather)
 
     def traffic(self, nbytes: float) -> Cost:
         """Of that many bytes for each column, in a kernel that runs anyway."""

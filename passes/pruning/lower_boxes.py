@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import count
 
 from sparsec.ir.boxes import Cover, Method, SparseBoxes
 from sparsec.ir.node import Node, Tree, find, map_children
@@ -27,19 +28,22 @@ class LowerBoxes(Pass):
             remarks.declined(None, "no pattern is specialised")
             return program
         from sparsec.passes.pruning.constants import Constants
+        from sparsec.passes.pruning.progress import progress
         from sparsec.passes.pruning.strips import strip_steps
         from sparsec.passes.pruning.unrolled import unrolled_steps
 
-        constants = Constants(program)
+        constants, done = Constants(program), count()
 
         def lowered(node: Node) -> Tree:
             if isinstance(node, Cover):
                 return ()
             if not isinstance(node, SparseBoxes):
                 return map_children(node, lowered) if isinstance(node, Step) else node
+            report(next(done))
             is_unrolled = node.group.method is Method.UNROLLED
             worker = "a block" if is_unrolled else "a task"
             remarks.applied(node.label, f"{worker} for each box and {node.width} values of {node.across[-1].name}")
             return (unrolled_steps if is_unrolled else strip_steps)(node, constants)
 
-        return constants.finished(map_children(program.steps, lowered))
+        with progress("writing kernels", len(find(program, SparseBoxes))) as report:
+            return constants.finished(map_children(program.steps, lowered))

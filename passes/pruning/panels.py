@@ -25,7 +25,7 @@ _ROW_INSTRUCTIONS, _LOAD_INSTRUCTIONS = 6, 3
 _STRIP_VECTORS = 8
 _NEAR_BYTES, _FAR_BYTES, _SUMS_BYTES = 24 << 10, 192 << 10, 192 << 10
 """What may stay in a core's L1 cache, and what in its L2 cache beside the sums."""
-_NEAR_ENTRY, _FAR_ENTRY, _VISIT = 0.6, 1.1, 2.0
+_NEAR_ENTRY, _FAR_ENTRY, _VISIT = 0.6, 1.5, 2.0
 """For one vector: multiplied from either cache, and added to a row's sums."""
 
 
@@ -58,10 +58,11 @@ def loads_in_flight(height: int) -> int:
 def unrolled_panels(entries: Tensor, rates: Rates, extent: int, may_split: bool) -> Iterator[Panels]:
     """Tall boxes use each load more often, and split ones keep more multiprocessors busy."""
     lengths, by_column = np.bincount(entries.coords[0], minlength=entries.shape[0]), _by_column(entries)
-    for count in dict.fromkeys(-(-entries.shape[0] // height) for height in _HEIGHTS):
-        cuts = _balanced(lengths + _ROW_INSTRUCTIONS, count) if count <= MOST_BOXES else None
-        if cuts is None or len(cuts) > MOST_BOXES:
-            continue
+    counts = [
+        count for count in dict.fromkeys(-(-len(lengths) // height) for height in _HEIGHTS) if count <= MOST_BOXES
+    ]
+    choices = (cut(lengths + _ROW_INSTRUCTIONS, count) for count in counts for cut in (_even, _balanced))
+    for cuts in {cuts.tobytes(): cuts for cuts in choices}.values():
         height, loads = int(np.diff(cuts).max()), _used_columns(by_column, cuts)
         threads = min(512 if height <= _TALLEST_IN_WIDE_BLOCK else 256, rounded_up(extent, WARP))
         work = np.add.reduceat(lengths, cuts[:-1]) + _LOAD_INSTRUCTIONS * loads
@@ -110,9 +111,13 @@ def _quantiles(weights: Array, count: int) -> Array:
     return np.concatenate([[0], inner, [len(weights)]])
 
 
+def _even(weights: Array, count: int) -> Array:
+    return np.arange(count + 1) * len(weights) // count
+
+
 def _balanced(weights: Array, count: int) -> Array:
     """Cuts into `count` stretches of equal length if those weigh about the same, and else of equal weight."""
-    even = np.arange(count + 1) * len(weights) // count
+    even = _even(weights, count)
     if np.add.reduceat(weights, even[:-1]).max() <= 1.2 * weights.sum() / count:
         return even
     longest, cuts = -(-len(weights) // count), [0]

@@ -11,8 +11,8 @@ _DELAY_SECONDS = 1.0
 
 
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[], object]]:
-    """Gives a function that counts one of `total` pieces as done."""
+def progress(label: str, total: int) -> Iterator[Callable[[float], object]]:
+    """Gives a function that takes how many of the `total` pieces are done, fractions too."""
     layout = "{l_bar}{bar}| {elapsed}<{remaining}"
     with tqdm(desc=label, total=total, delay=_DELAY_SECONDS, leave=False, bar_format=layout, disable=None) as bar:
-        yield bar.update
+        yield lambda done: bar.update(min(done, total) - bar.n)

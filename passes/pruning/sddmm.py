@@ -81,7 +81,7 @@ class SddmmSearch:
 class SddmmSteps:
     def __init__(self, sddmm: Sddmm, plan: SddmmPlan, constants: Constants) -> None:
         self.sddmm, self.plan, self.constants = sddmm, plan, constants
-        self.statement, self.name = sddmm.statement, sddmm.mask.tensor.name
+        self.statement, self.name = sddmm.statement, sddmm.mask.tensor.name.partition(".")[0]
         self._steps = StepBuilder(constants.names, self.statement.label)
         self._entry = Index(constants.names.fresh("entry"), Const(sddmm.entries.nnz))
         self._rest = subset(sddmm.entries, plan.segmentation.rest)

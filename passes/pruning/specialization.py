@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from sparsec.diagnostics import SparsecWarning
 from sparsec.ir.boxes import Accumulation, Cover, Method
 from sparsec.ir.encodings import in_order
 from sparsec.ir.node import Node, find, rewrite
@@ -22,6 +24,7 @@ from sparsec.passes.pruning.products import Declined, Sddmm, Spmm, recognize
 from sparsec.passes.pruning.progress import progress
 from sparsec.passes.pruning.propagation import flops
 from sparsec.passes.pruning.relabelling import can_renumber, private_temporaries, relabelled
+from sparsec.passes.pruning.reordering import Reordering
 from sparsec.passes.pruning.sddmm import SddmmSearch, SddmmSteps
 from sparsec.passes.pruning.spmm_search import Request, SpmmPlan, SpmmSearch, least_extent
 from sparsec.passes.pruning.spmm_steps import SpmmSteps
@@ -29,7 +32,7 @@ from sparsec.passes.sparsify.fused import Fused
 from sparsec.passes.sparsify.layouts import storage_order
 from sparsec.tensor import Array
 
-_SLOW_TO_ASSEMBLE = 50_000
+_MINUTES_TO_ASSEMBLE = 400_000
 
 
 @dataclass
@@ -41,14 +44,21 @@ class Specialization:
     may_decline: bool
     applies_to: Callable[[str], bool]
     remarks: Remarks
-    _covered: list[str] = field(default_factory=list)
+    _has_covered: bool = False
+    _seen: int = 0
+    _report: Callable[[float], object] = field(init=False)
 
     def run(self) -> Program:
-        program = self.constants.program
-        statements = [each for each in find(program, Assign) if self.applies_to(each.label)]
-        with np.errstate(all="ignore"), progress("specialising", len(statements)) as advance:
-            steps = self._steps(self._reordered(self._transposed(program.steps)), advance)
-        return self.constants.finished(steps) if self._covered else program
+        program, bound = self.constants.program, self.request.most_unrolled
+        count = sum(self.applies_to(each.label) for each in find(program, Assign))
+        with np.errstate(all="ignore"), progress("specialising", count) as self._report:
+            steps = self._steps(self._reordered(self._transposed(program.steps)))
+        if (unrolled := bound - self.request.most_unrolled) > _MINUTES_TO_ASSEMBLE:
+            message = (
+                f"{unrolled:,} entries are unrolled, which a GPU's driver takes minutes to assemble the first time"
+            )
+            warnings.warn(f"{message}; specialize-pattern{{max-unrolled=N}} bounds them", SparsecWarning, stacklevel=2)
+        return self.constants.finished(steps) if self._has_covered else program
 
     def _spmm(self, step: Step) -> Spmm | None:
         try:
@@ -83,7 +93,9 @@ class Specialization:
         The reader's wish comes first: reordering what a product reads takes a copy, and what it writes may not.
         """
         private, settled = private_temporaries(steps, self.constants.program), set[TensorDecl]()
-        for place in reversed(range(len(steps))) if private else ():
+        if not private or not any(Reordering.of(spmm.entries).moves for spmm in map(self._spmm, steps) if spmm):
+            return steps
+        for place in reversed(range(len(steps))):
             spmm = self._spmm(steps[place])
             search = spmm and SpmmSearch(spmm, self.request, reorders_freely=True)
             if not spmm or not search or not (plan := search.best()) or not plan.segmentation.levels:
@@ -104,14 +116,15 @@ class Specialization:
             return steps
         return relabelled(steps, tensor, axis, order, self.constants)
 
-    def _steps(self, steps: Steps, advance: Callable[[], object]) -> Steps:
+    def _steps(self, steps: Steps) -> Steps:
         written: list[Step] = []
         for step in steps:
             if isinstance(step, Repeat):
-                written.append(replace(step, body=self._steps(step.body, advance)))
+                written.append(replace(step, body=self._steps(step.body)))
             elif isinstance(step, Assign) and self.applies_to(step.label):
                 written += self._statement(step)
-                advance()
+                self._seen += 1
+                self._report(self._seen)
             else:
                 written.append(step)
                 if isinstance(step, Fused) and self.applies_to(step.label):
@@ -125,13 +138,13 @@ class Specialization:
         except Declined as reason:
             self.remarks.declined(statement.label, str(reason))
             return (statement,)
-        self._covered.append(statement.label)
+        self._has_covered = True
         self.remarks.applied(statement.label, text if condition == TRUE else f"{text}; if {format_expr(condition)}")
         return steps if condition == TRUE else (Branch(condition, steps, (statement,)),)
 
     def _by_spmm(self, spmm: Spmm) -> tuple[Steps, Expr, str]:
         search, bound = SpmmSearch(spmm, self.request), self.request.most_unrolled
-        plan, too_large = search.best(), ""
+        plan, too_large = search.best(lambda share: self._report(self._seen + share)), ""
         if search.can_unroll and spmm.entries.nnz > bound:
             too_large = f"its {spmm.entries.nnz:,} entries are more than the {bound:,} that max-unrolled leaves"
         if plan is None or self._loses(search, plan.cost):
@@ -141,9 +154,7 @@ class Specialization:
         self.request = replace(self.request, most_unrolled=bound - plan.unrolled)
         writer = SpmmSteps(spmm, plan, self.constants)
         text = _described(writer.cover, lambda products: flops(products, set(spmm.across)))
-        if plan.unrolled > _SLOW_TO_ASSEMBLE:
-            text += "; a GPU's driver takes long to assemble this much code, the first time"
-        elif too_large and not plan.unrolled and len(plan.segmentation.rest):
+        if too_large and len(plan.segmentation.rest) > bound:
             text += f"; nothing is unrolled, as {too_large}"
         return writer.written(), self._condition(search, plan.cost) & self._has_tasks(spmm, plan), text
 

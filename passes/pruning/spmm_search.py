@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,8 +75,12 @@ class SpmmSearch:
     def can_unroll(self) -> bool:
         return self.request.target.is_gpu and self.spmm.summed is DType.F32 and self.stored in _UNROLLED_TYPES
 
-    def best(self) -> SpmmPlan | None:
-        plans = (plan for order, cut in self._segmentations() for plan in self._plans(order, cut))
+    def best(self, report: Callable[[float], object] = lambda share: None) -> SpmmPlan | None:
+        """`report` is told what share of the search is done."""
+        candidates, plans = list(self._segmentations()), list[SpmmPlan]()
+        for number, (order, segmentation) in enumerate(candidates, start=1):
+            plans += self._plans(order, segmentation)
+            report(number / len(candidates))
         return min(plans, key=lambda plan: plan.cost(self.usual), default=None)
 
     def _segmentations(self) -> Iterator[tuple[Reordering, Segmentation]]:
@@ -91,7 +95,8 @@ class SpmmSearch:
         shapes = [self.request.tile] if self.request.tile else rates.tile_shapes
         for order in [Reordering(), *[found] * found.moves]:
             for segmentation in segmentations(order.applied(entries), shapes, break_evens):
-                yield order, segmentation
+                if self.request.tile or all(map(rates.are_worth_their_zeros, segmentation.levels)):
+                    yield order, segmentation
 
     def _plans(self, order: Reordering, segmentation: Segmentation) -> Iterator[SpmmPlan]:
         asked, rates, rest = self.request.accumulation, self.rates, len(segmentation.rest)

@@ -25,8 +25,7 @@ from sparsec.passes.pruning.constants import Constants, places
 from sparsec.passes.pruning.products import Spmm
 from sparsec.passes.pruning.segmentation import Tiles, general_group, subset
 from sparsec.passes.pruning.spmm_search import SpmmPlan
-from sparsec.passes.sparsify.layouts import result_of, storage_order
-from sparsec.passes.tensor.liveness import reads
+from sparsec.passes.sparsify.layouts import storage_order
 from sparsec.tensor import Tensor
 
 
@@ -124,14 +123,12 @@ class SpmmSteps:
         self._steps.append(replace(self.statement, value=self._finished(terms)))
 
     def _finish_in_boxes(self, group: Group, terms: list[Expr]) -> None:
-        result = own = result_of(self.statement)
-        if self.target.name in reads(self.statement):  # Its old value must outlive the kernel.
-            result = replace(own, tensor=replace(self.target, name=self.constants.names.fresh(self.target.name)))
-        boxes = self._boxes(group, result)
-        self._steps.append(Allocate(result.tensor.values, result.tensor.value_count))
+        """The statement may read its result's old value, so the boxes write another tensor. Renaming that is free."""
+        own = replace(self.target, name=self.constants.names.fresh(self.target.name))
+        boxes = self._boxes(group, Access(own, self.statement.indices))
+        self._steps.append(Allocate(own.values, own.value_count))
         self._steps.append(replace(boxes, value=self._finished([*terms, boxes.total])))
-        if result != own:
-            self._steps.append(replace(self.statement, value=result))
+        self._steps.append(replace(self.statement, value=boxes.result))
 
     def _partial_sums(self, group: Group) -> list[Expr]:
         part = Index(self.constants.names.fresh("part"), Const(self._parts))

@@ -7,17 +7,19 @@ each entry would be slower than tables here: it would not fit the caches that a 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sparsec.ir.boxes import SparseBoxes
-from sparsec.ir.loop import BLOCK, Broadcast, Grid, Load, Range, Scratch, Set, Store, load_index
-from sparsec.ir.scalar import Expr, cast, ceil_div, constant, equal, minimum, product
+from sparsec.ir.loop import BLOCK, Broadcast, For, Grid, If, Iterations, Load, Range, Scratch, Set, Store, load_index
+from sparsec.ir.node import rewrite
+from sparsec.ir.scalar import ZERO, Const, Expr, cast, ceil_div, constant, equal, minimum, product
 from sparsec.ir.steps import Steps
 from sparsec.ir.storage import Buffer, Space
 from sparsec.ir.types import DType, with_lanes
 from sparsec.passes.builder import Builder
+from sparsec.passes.loop.vectorize import obstacle, vectorized
 from sparsec.passes.pruning.box_code import Point, finished, position, unravelled, writing
 from sparsec.passes.pruning.constants import Constants
 from sparsec.passes.sparsify.layouts import storage_order
@@ -25,6 +27,7 @@ from sparsec.passes.step_builder import StepBuilder
 from sparsec.tensor import Array
 
 _CACHE_LINE = 64
+_STREAMED_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -165,10 +168,28 @@ class _Task:
             code.add(Store(self.sums, row + offset, total + Load(self.sums, row + offset, lanes=self.lanes)))
 
     def _store(self, top: Expr, height: Expr) -> None:
+        """Whole strips of a large result go past the caches: fetching a few lines of each row would only stall."""
         code, boxes = self.code, self.boxes
-        along_rows = storage_order(boxes.result)[-1] == boxes.row
-        counts = (self.inside, height) if along_rows else (height, self.inside)
-        with code.loop("outer", counts[0]) as outer, code.loop("inner", counts[1]) as inner:
-            row, column = (inner, outer) if along_rows else (outer, inner)
+
+        def written(row: Expr, column: Expr) -> None:
             point = {**self._at(column), boxes.row: top + row}
             code.add(writing(boxes, point, finished(code, boxes, point, Load(self.sums, row * boxes.width + column))))
+
+        if storage_order(boxes.result)[-1] == boxes.row:
+            with code.loop("n", self.inside) as column, code.loop("row", height) as row:
+                written(row, column)
+            return
+        with code.loop("row", height, unroll=1) as row:
+            with code.nested() as loops, code.loop("n", self.inside, Iterations.PARALLEL) as column:
+                written(row, column)
+            (loop,) = loops
+            assert isinstance(loop, For)
+            lanes = _CACHE_LINE // boxes.result.type.bytes
+            if not boxes.atomic and boxes.width % lanes == 0 and not obstacle(loop):
+                whole = vectorized(replace(loop, domain=Range(ZERO, Const(boxes.width))), lanes)
+                is_large = boxes.result.tensor.value_count * boxes.result.type.bytes >= _STREAMED_BYTES
+                streaming = rewrite(
+                    whole, lambda node: replace(node, streaming=True) if isinstance(node, Store) else node
+                )
+                loop = If(equal(self.inside, boxes.width) & is_large, (streaming,), (loop,))
+            code.add(loop)

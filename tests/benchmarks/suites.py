@@ -1,7 +1,7 @@
 """Every suite, in the order in which they run. Two may share a name if they share no target."""
 
 from sparsec.diagnostics import Error
-from tests.benchmarks import costs, cpu_products, gpu_products, loading, programs, scaling, spgemm, tensor_cores
+from tests.benchmarks import costs, cpu_products, gpu_products, loading, programs, pruned, scaling, spgemm, tensor_cores
 
 SUITES = (
     *cpu_products.SUITES,
@@ -9,6 +9,7 @@ SUITES = (
     *spgemm.SUITES,
     *programs.SUITES,
     *tensor_cores.SUITES,
+    *pruned.SUITES,
     *costs.SUITES,
     *scaling.SUITES,
     *loading.SUITES,

@@ -29,7 +29,7 @@ _ASSUMED_MULTIPROCESSORS = 128
 @click.command("explain")
 @click.argument("spec", type=PATH)
 @inputs_argument
-@click.option("--plot", type=PATH, metavar="FILE.png", help="Draw the sparse operands' patterns.")
+@click.option("--plot", type=PATH, metavar="FILE.png", help="Draw the sparse patterns, and constants' covers.")
 @seed_option
 @compiling(default_target="cuda")
 def command(spec: str, inputs: dict[str, str], plot: str | None, seed: int, settings: Settings) -> None:
@@ -94,6 +94,11 @@ def _traced(compilation: Compilation, given: Inputs, target: str) -> tuple[Trace
 
 
 def _plot(compilation: Compilation, given: Inputs | None, path: str) -> None:
+    from sparsec.cli.cover_plot import constant_matrices, cover_figure
+
+    if constant_matrices(compilation):
+        save_figure(cover_figure(compilation), path)
+        return
     program = compilation.parsed
     operands = {decl: given.values[decl.name] for decl in program.arguments} if given else {}
     sparse = {decl.name: data for decl, data in {**operands, **program.constants}.items() if decl.is_sparse}

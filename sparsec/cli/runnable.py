@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sparsec.api import Kernel
 from sparsec.cli.console import say
@@ -55,7 +55,8 @@ def load_runnable(path: str, settings: Settings) -> Runnable:
         return Runnable(path, manifest, source.text.encode(), target, sizes)
     reason = "no GPU is usable" if settings.target == "auto" else "the CPU cannot run PTX"
     say(f"note: {reason}, so the spec in {path} is compiled for the CPU; --target sim would run the PTX itself")
-    compilation = compile_source(*embedded_spec(manifest, path), settings.tracer)
+    spec, options = embedded_spec(manifest, path)
+    compilation = compile_source(spec, replace(options, may_bind=settings.may_bind), settings.tracer)
     return Runnable(path, compilation.manifest, compilation.binary, target, sizes)
 
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _OURS, _THEIRS, _WRONG = "#2a6fb0", "#9aa5b1", "#c8452d"
+_WIDEST_LINEAR = 30
+"""Times that differ by more are drawn on a log scale, or the short ones would not show."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,11 @@ class Scoreboard:
         left, right = figure.subplots(1, 2, sharey=True)
         times = [duration(result.seconds) for result in self.results]
         times[1:] = [f"{time}, {self._slowdown(each)}" for time, each in zip(times[1:], self.results[1:], strict=True)]
-        self._bars(left, [result.seconds for result in self.results], times, "s")
+        self._bars(left, seconds := [result.seconds for result in self.results], times, "s")
+        if max(seconds) > _WIDEST_LINEAR * min(seconds):
+            formatter, lowest = left.xaxis.get_major_formatter(), min(seconds) / 4
+            left.set(xlim=(lowest, max(seconds) * (max(seconds) / lowest) ** 0.35), xscale="log", xlabel="log scale")
+            left.xaxis.set_major_formatter(formatter)
         left.set_title("Time of a run (shorter is better)")
         left.invert_yaxis()
         bandwidths = [self.bandwidth(result) for result in self.results]

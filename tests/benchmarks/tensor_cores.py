@@ -18,7 +18,10 @@ LESSER_PIPELINES = {
     "no async copy": "async-copy=false",
     "no swizzle": "swizzle=false",
 }
-"""Each changes one level. What the default gains over it is that level's share."""
+"""Each changes one level. What the default gains over it is that level's share.
+
+Without the swizzle, Hopper also loses `wgmma` and TMA. `wgmma` reads shared memory, so it has no s2r stages to lose.
+"""
 
 
 class Product:

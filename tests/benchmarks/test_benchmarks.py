@@ -122,14 +122,10 @@ def test_verdicts(goal, verdict):
     assert outcome(goal, [row("a", 1, ours=1, peer=1), row("b", 2, ours=1, peer=4, rare=2)])["verdict"] == verdict
 
 
-def eventful(machine):
-    yield Case("raises", "", partial(int, "nothing"))
-    yield Case("crashes", "", partial(os._exit, 9))
-    yield Case("works", "", partial(Row, figures={"cost": 1}))
-
-
 def test_no_case_stops_the_rest(monkeypatch, tmp_path, capsys):
-    suite = Suite("eventful", "a title", CPU, eventful, (Limit("cost", " s", 2),))
+    runs = {"raises": partial(int, "nothing"), "crashes": partial(os._exit, 9), "works": partial(Row, {}, {"cost": 1})}
+    cases = {TINY: [Case(name, "", run) for name, run in runs.items()]}  # So the new process need not import this file.
+    suite = Suite("eventful", "a title", CPU, cases.get, (Limit("cost", " s", 2),))
     monkeypatch.setattr(command, "suites_for", lambda target, names: [suite])
     assert command.main(["--target", "cpu", "--tiny", "--json", str(tmp_path / "out.json")]) == 1
     written = json.loads((tmp_path / "out.json").read_text())

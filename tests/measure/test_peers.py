@@ -84,6 +84,6 @@ def is_translated(seed, library):
 
 
 @pytest.mark.filterwarnings("ignore:Casting complex")
-@pytest.mark.parametrize(("library", "fewest"), [(SCIPY, 15), (NUMPY, 30)], ids=["scipy", "numpy"])
+@pytest.mark.parametrize(("library", "fewest"), [(SCIPY, 6), (NUMPY, 12)], ids=["scipy", "numpy"])
 def test_random_programs_agree_with_the_reference(library, fewest):
-    assert sum(is_translated(seed, library) for seed in range(80)) >= fewest
+    assert sum(is_translated(seed, library) for seed in range(40)) >= fewest

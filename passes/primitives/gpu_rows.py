@@ -25,6 +25,7 @@ from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
 from sparsec.passes.gpu.collectives import across_warp
 from sparsec.passes.primitives.gpu_bitmaps import build_in_bitmap
+from sparsec.passes.primitives.gpu_sorting import MOST_IN_A_WARP
 from sparsec.passes.primitives.gpu_tables import Tables, build_in_tables
 from sparsec.passes.primitives.gpu_teams import Phase, Team
 from sparsec.passes.primitives.rows import Share, Spread, allocate_result, row_cost
@@ -84,7 +85,7 @@ def _measure_rows(out: StepBuilder, step: Workspace) -> tuple[Buffer, Buffer]:
 def _shared_bins(phase: Phase) -> list[_Bin]:
     """A bound on a length is seldom reached, so while counting, a table may be planned fuller."""
     block_slots = 1 << (BLOCK_TABLE_BYTES // Tables.slot_bytes(phase)).bit_length() - 1
-    sizes = {FEW_LANES: 64, ONE_WARP: 512 if phase.fills else 1024, WHOLE_BLOCK: block_slots}
+    sizes = {FEW_LANES: 64, ONE_WARP: 2 * MOST_IN_A_WARP if phase.fills else 1024, WHOLE_BLOCK: block_slots}
     return [_Bin(team, slots, slots // 2 if phase.fills else slots * 3 // 4) for team, slots in sizes.items()]
 
 

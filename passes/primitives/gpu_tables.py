@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from sparsec.ir.chips import WARP
-from sparsec.ir.loop import BLOCK, CompareAndSwap, Load, Range, Set, Store, Update
+from sparsec.ir.loop import BLOCK, CompareAndSwap, Load, Set, Store, Update
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.primitives import Insert
-from sparsec.ir.scalar import FALSE, TRUE, Expr, cast, equal, lift, maximum, minimum, select, unequal
+from sparsec.ir.scalar import FALSE, TRUE, Expr, cast, equal, lift, minimum, select, unequal
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
+from sparsec.passes.primitives.gpu_sorting import count_smaller, sort_row
 from sparsec.passes.primitives.gpu_teams import Phase, Team
 from sparsec.passes.primitives.rows import hashed
 from sparsec.passes.primitives.threads import ceil_log2, scratch
@@ -65,7 +66,9 @@ def build_in_tables(code: Builder, phase: Phase, team: Team, bin_: int, tables: 
     counters = scratch(code, "counters", team.per_block, tables.first.type.element)
     with phase.each_row(code, team, bin_) as row:
         length = code.let("length", cast(phase.length(row), counters.element))
-        bits = code.let("bits", ceil_log2(minimum(length * 2, tables.slots)))
+        # A warp waits for its longest probe, so an exact length gets more room where that is cheap to clear.
+        room = 4 if phase.fills and team.size == WARP else 2
+        bits = code.let("bits", ceil_log2(minimum(length * room, tables.slots)))
         table = _RowTable(code, phase, team, tables, counters, bits, code.let("mask", (lift(1, bits.type) << bits) - 1))
         table.clear()
         if tables.found:
@@ -127,11 +130,11 @@ class _RowTable:
         code.add(team.barrier)
         is_short = team.size < WARP
         if not is_short:
-            _bitonic_sort(code, team, found, first, length)
+            sort_row(code, team, found, first, length)
         start = code.let("start", Load(phase.step.starts, row))
         with code.loop("place", team.share(length), unroll=1) as place:
             key = code.let("key", Load(found, first + place))
-            rank = _count_smaller(code, found, first, length, key) if is_short else place
+            rank = count_smaller(code, found, first, length, key) if is_short else place
             self._write(code.let("position", start + cast(rank, INDEX)), key)
         code.add(team.barrier)
 
@@ -155,28 +158,3 @@ class _RowTable:
             with code.while_(unequal(Load(tables.keys, tables.first + probe), key)):
                 code.add(Set(probe, (probe + 1) & self.mask))
             code.add(Store(step.values, position, Load(tables.totals, tables.first + probe)))
-
-
-def _count_smaller(code: Builder, keys: Buffer, first: Expr, length: Expr, key: Expr) -> Expr:
-    smaller = code.declare("smaller", lift(0, length.type))
-    with code.loop("other", Range(lift(0, length.type), length, lift(1, length.type))) as other:
-        code.add(Set(smaller, smaller + cast(Load(keys, first + other) < key, length.type)))
-    return smaller
-
-
-def _bitonic_sort(code: Builder, team: Team, keys: Buffer, first: Expr, length: Expr) -> None:
-    """Each merge starts by comparing mirrored places. Then all comparisons ascend, and any length needs no padding."""
-    one = lift(1, length.type)
-    pairs, run = code.let("pairs", one << ceil_log2(length) - 1), code.declare("run", one)
-    with code.while_(run < length):
-        stride, partner = code.declare("stride", run), code.declare("partner", run * 2 - 1)
-        with code.while_(stride > 0):
-            with code.loop("pair", team.share(pairs), unroll=1) as pair:
-                low = code.let("low", pair * 2 - (pair & stride - 1))
-                high = code.let("high", low ^ partner)
-                with code.when(high < length):
-                    one_key, other_key = (code.let("key", Load(keys, first + place)) for place in (low, high))
-                    code.add(Store(keys, first + low, minimum(one_key, other_key)))
-                    code.add(Store(keys, first + high, maximum(one_key, other_key)))
-            code.add(team.barrier, Set(stride, stride >> 1), Set(partner, stride))
-        code.add(Set(run, run * 2))

@@ -32,7 +32,7 @@ def with_row_lengths(lengths, columns, seed, span=None):
 def of_every_length(columns):
     """Factors whose product has rows of no, few, hundreds and thousands of entries."""
     left = scipy.sparse.csr_array(np.tri(9, 8, -1) * np.arange(1, 9))
-    right = with_row_lengths([3, 20, 0, 150, 40, 900, 2500, 4000], columns, 1, span=min(columns, 400_000))
+    right = with_row_lengths([3, 20, 0, 80, 110, 900, 2500, 4000], columns, 1, span=min(columns, 400_000))
     return left, right
 
 

@@ -14,8 +14,8 @@ from collections.abc import Mapping
 from functools import reduce
 
 from sparsec.ir.loop import Body, For, Let, While
-from sparsec.ir.node import Node, Tree, find, rewrite, substitute
-from sparsec.ir.scalar import FALSE, TRUE, Expr, Select, Var, all_of, any_of, equal, minimum
+from sparsec.ir.node import Node, Tree, find, rewrite, substitute, walk
+from sparsec.ir.scalar import FALSE, TRUE, Expr, Select, all_of, any_of, equal, minimum
 from sparsec.ir.steps import Steps
 from sparsec.passes.builder import Names
 from sparsec.passes.loop.nests import leading_lets
@@ -34,20 +34,20 @@ def with_peeled_merges(steps: Steps, names: Names) -> Steps:
     return rewrite(steps, peel)
 
 
-def _heads(loop: While) -> dict[Var, Expr]:
+def _heads(loop: While) -> dict[Expr, Expr]:
     """If this is an innermost merge: each list's next coordinate, with the condition that it has one.
 
     A list that has run out shows a coordinate past all others, and the merge takes the least.
     """
     lets, _ = leading_lets(loop.body)
-    heads = {let.var: let.value.condition for let in lets if isinstance(let.value, Select)}
-    if len(heads) < 2 or find(loop.body, For) or find(loop.body, While):
+    heads: dict[Expr, Expr] = {let.var: let.value.condition for let in lets if isinstance(let.value, Select)}
+    if len(heads) < 2 or any(isinstance(node, For | While) for node in walk(loop.body)):
         return {}
     takes_least = any(let.value == reduce(minimum, heads) for let in lets)
     return heads if takes_least and loop.condition == any_of(heads.values()) else {}
 
 
-def _alone(body: Body, heads: Mapping[Var, Expr], own: Var) -> Body:
+def _alone(body: Body, heads: Mapping[Expr, Expr], own: Expr) -> Body:
     """The merge's body once only one list is left."""
     least = next(let for let in find(body, Let) if let.value == reduce(minimum, heads))
     is_own = {head: TRUE if head == own else FALSE for head in heads}

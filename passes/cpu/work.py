@@ -27,12 +27,8 @@ _UNKNOWN_TRIPS = Const(8)
 
 def level_totals(program: Program) -> dict[Buffer, Expr]:
     """For the positions buffer of each level that the program shows, how many positions the level has."""
-    mentions = (*find(program, Access), *find(program, Assign))
-    tensors = {
-        *program.arguments,
-        *program.constants,
-        *(m.tensor if isinstance(m, Access) else m.target for m in mentions),
-    }
+    tensors = {*program.arguments, *program.constants, *(access.tensor for access in find(program, Access))}
+    tensors |= {statement.target for statement in find(program, Assign)}
     return {
         tensor.positions(depth): tensor.count(depth)
         for tensor in tensors

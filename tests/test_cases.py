@@ -16,6 +16,7 @@ from sparsec.diagnostics import Source
 from sparsec.driver import Options, compile_source
 from sparsec.frontend import parse
 from sparsec.runtime.operands import pack_operand
+from tests.api.specs import SPMV
 
 P = csr_array([[0.0, 2, 0], [0, 0, 0], [3, 0, 4]])
 Q = csr_array([[10.0, 20, 0], [0, 0, 0], [0, 30, 0]])
@@ -24,8 +25,6 @@ TWO_FOUR = np.array([[0, 0, 1, 2, 0, 3, 0, 4], [0, 5, 6, 0, 7, 0, 0, 8], [9, 0, 
 
 ENCODINGS = """
 encoding Narrow { map = (i, j) -> (i : dense, j : compressed), posWidth = 8, crdWidth = 8 }
-encoding FewEntries { map = (i, j) -> (i : dense, j : compressed), posWidth = 8 }
-encoding FewColumns { map = (i, j) -> (i : dense, j : compressed), crdWidth = 8 }
 encoding Loose { map = (i, j) -> (i : dense, j : loose_compressed) }
 """
 
@@ -35,7 +34,7 @@ def kernel(signature, body):
 
 
 def spmv(encoding, dtype="f64"):
-    return kernel(f"(A: {dtype}[M, K] {encoding}, x: {dtype}[K]) -> (y: {dtype}[M])", "y[i] = A[i, j] * x[j]")
+    return ENCODINGS * (encoding in ("Narrow", "Loose")) + SPMV.replace("csr", encoding).replace("f64", dtype)
 
 
 def spgemm(encoding):
@@ -214,7 +213,7 @@ def test_coo_in_column_order(run):
 
 
 def test_a_count_of_entries_does_not_wrap(run):
-    multiply = run.compile(spgemm("FewEntries"))
+    multiply = run.compile(spgemm("Narrow"))
     assert multiply(A=np.ones((15, 1)), B=np.ones((1, 17))).nnz == 255
     with pytest.raises(sparsec.Error, match="posWidth"):
         multiply(A=np.ones((16, 1)), B=np.ones((1, 16)))
@@ -225,7 +224,7 @@ def test_a_coordinate_does_not_wrap(run):
     with pytest.raises(sparsec.Error, match="crdWidth"):
         run(spmv("Narrow", "i32"), A=wide, x=np.ones(301))
     with pytest.raises(sparsec.Error, match="crdWidth"):
-        run(kernel("(A: f64[M, N] csr) -> (B: f64[M, N] FewColumns)", "B[i, j] = A[i, j]"), A=wide)
+        run(spgemm("Narrow"), A=[[1]], B=wide)
 
 
 def test_deterministic_results_have_the_same_bits(run):

@@ -120,7 +120,7 @@ class _Parser:
     def _block(self, nesting: int) -> tuple[Statement, ...]:
         cursor, opener = self._cursor, self._cursor.span
         cursor.expect("{")
-        statements = []
+        statements: list[Statement] = []
         while not cursor.accept("}"):
             if self._at_definition():
                 raise cursor.unexpected("'}'", f"the {{ at line {opener.line} is still open")

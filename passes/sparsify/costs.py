@@ -26,6 +26,9 @@ SEARCH, SCATTER, WORKSPACE, SORT, CONVERT = 4, 3, 3, 30, 40
 OUT_OF_ORDER = 1.3
 """What it adds to write a dense result against the order of its storage."""
 
+LONE_GATHERS = 3
+"""What it adds to gather single elements, where another order would gather whole lines."""
+
 
 @dataclass(frozen=True)
 class Work:

@@ -99,19 +99,20 @@ def _as_wide_as(statement: Assign, encoding: Encoding) -> Encoding:
 
 
 def with_features_last(access: Access, statement: Assign) -> tuple[Index, ...] | None:
-    """For a dense operand that is gathered from across its rows, such as `B[k, j]` in a sampled product: the order of
-    indices in which each gather would be one stretch of memory."""
-    gathered = {
-        pattern.subscripts[level.axis.dimension]
-        for pattern in sparse_patterns(statement.value)
-        for level in pattern.tensor.encoding.levels
-        if level.has_coordinates and pattern.tensor.encoding.is_permutation
-    }
-    sparse = {index for each in accesses_of(statement) if each.tensor.is_sparse for index in free_indices(each)}
+    """The order of indices in which each of a dense operand's reads for one entry would be one stretch of memory.
+
+    None if that is so already, as it is for `B[j, k]` and not for `B[k, j]` in a product with `A[i, j]`.
+    """
     order = storage_order(access)
-    if access.tensor.is_sparse or set(order) != set(access.subscripts) or not order or order[-1] not in gathered:
+    if access.tensor.is_sparse or set(order) != set(access.subscripts) or len(order) < 2:
         return None
-    return None if sparse.issuperset(order) else tuple(sorted(order, key=lambda index: index not in sparse))
+    matrices = [each for each in sparse_patterns(statement.value) if each.tensor.encoding.is_permutation]
+    walked = {index for each in matrices if each.tensor.rank > 1 for index in free_indices(each)}
+    sparse = {index for each in accesses_of(statement) if each.tensor.is_sparse for index in free_indices(each)}
+    is_read_once = set(order) == set(statement.indices)
+    if order[-1] not in walked or sparse.issuperset(order) or is_read_once:
+        return None
+    return tuple(sorted(order, key=lambda index: index not in sparse))
 
 
 def is_in_order(access: Access, order: Sequence[Index]) -> bool:

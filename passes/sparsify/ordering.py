@@ -146,12 +146,21 @@ class Planner:
         if not plan.statement.target.is_sparse:
             cost += model.points(plan.statement.indices) + (costs.SCATTER * work.points if plan.scatters else 0)
             cost *= 1 if plan.is_sorted else costs.OUT_OF_ORDER
+            cost *= costs.LONE_GATHERS if _gathers_lone_elements(direct) else 1
         elif not plan.pattern:
             unsorted = costs.WORKSPACE if plan.scatters_by_rows else costs.SORT
             cost += work.cost + (0 if plan.is_sorted else unsorted * work.points)  # Counted, then filled.
             if plan.scatters_by_rows and plan.outer[0] != storage_order(result_of(plan.statement))[0]:
                 cost += costs.SORT * work.points
         return replace(plan, cost=cost if self.obeys(plan) else cost * _DISOBEYS)
+
+
+def _gathers_lone_elements(plan: Plan) -> bool:
+    """Whether the features of a gathered operand are looped over outside the sparse rows, and so fetched one by one."""
+    sparse = {index for access in sparse_patterns(plan.statement.value) for index in free_indices(access)}
+    gathered = [a for a in find(plan.statement.value, Access) if not a.tensor.is_sparse and sparse & set(a.subscripts)]
+    features = {storage_order(access)[-1] for access in gathered} - sparse
+    return any(sparse.intersection(plan.outer[place:]) for place, index in enumerate(plan.outer) if index in features)
 
 
 def _suits(access: Access, order: Sequence[Index]) -> bool:

@@ -6,7 +6,7 @@ import pytest
 import sparsec
 from sparsec.diagnostics import Source
 from sparsec.driver import Options, compile_source
-from tests.support import assert_assembles, check, csr_with_lengths
+from tests.support import assert_assembles, check, compile_unbound, csr_with_lengths, random_csr
 
 COLUMNS = 2600
 RANDOM = np.random.default_rng(0)
@@ -135,3 +135,14 @@ def test_dense_rows_are_loaded_16_bytes_at_a_time(spec):
     ptx = compile_source(Source("k.spec", spec), Options(chip="sm_90")).ptx
     assert "ld.global.nc.v4." in ptx or "ld.global.nc.v2.b64" in ptx
     assert_assembles(ptx)
+
+
+@pytest.mark.parametrize("statement", ["C[n, i] = X[n, k] * A[i, k]", "C[n, k] = X[n, i] * A[i, k]"])
+def test_dense_times_sparse_gathers_whole_lines(statement):
+    spec = f"kernel k(A: f32[N, N] csr, X: f32[32, N]) -> (C: f32[32, N]) {{ {statement} }}"
+    A, X = random_csr(128, 128, dtype=np.float32), np.random.default_rng(0).random((32, 128), np.float32)
+    product = compile_unbound(spec, "sim").bind(A=A)
+    statistics = product.device.simulator.statistics
+    before = statistics.global_sectors
+    np.testing.assert_allclose(product(X=X), X @ (A.T if "C[n, i]" in statement else A), rtol=1e-3, atol=1e-4)
+    assert statistics.global_sectors - before < 32 * A.nnz / 2  # Lone elements would take a sector each.

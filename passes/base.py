@@ -33,6 +33,10 @@ class BadOption(Exception):
         self.name, self.message, self.hint = name, message, hint
 
 
+class Declined(Exception):
+    """A statement or a kernel does not lend itself to a pass. The pass catches it, and makes the message its remark."""
+
+
 class Stage(IntEnum):
     """Where a pass belongs. A pipeline's stages never go backwards."""
 

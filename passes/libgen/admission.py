@@ -14,9 +14,10 @@ from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where
 from sparsec.ir.types import DType
+from sparsec.passes.base import Declined
 from sparsec.passes.libgen.factors import is_whole, stored
 from sparsec.passes.libgen.formats import format_of, is_structured, is_two_four
-from sparsec.passes.libgen.matching import Declined, Product, is_sampled_product
+from sparsec.passes.libgen.matching import Product, is_sampled_product
 from sparsec.passes.sparsify.layouts import is_affordable, result_of, storage_order
 
 NAMES = {

@@ -20,7 +20,7 @@ from sparsec.ir.library import Layout, Matrix
 from sparsec.ir.notation import format_encoding
 from sparsec.ir.scalar import ONE, TRUE, Const, Expr, equal, lift
 from sparsec.ir.storage import Buffer, TensorDecl
-from sparsec.passes.libgen.matching import Declined
+from sparsec.passes.base import Declined
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,8 @@ from sparsec.ir.notation import format_expr
 from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Expr, all_of
 from sparsec.ir.support import condition_support, required, sparse_patterns, support
 from sparsec.ir.tensor import Access, Index, Reduction, Where, free_indices
+from sparsec.passes.base import Declined
 from sparsec.passes.libgen.factors import Factor, factorised, is_whole, multiplied, stored
-
-
-class Declined(Exception):
-    """Says why a sum stays with generated code."""
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ from sparsec.ir.steps import Branch, Steps
 from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import Access, Assign, Reduction, Where
 from sparsec.ir.types import Kind
-from sparsec.passes.base import Remarks
+from sparsec.passes.base import Declined, Remarks
 from sparsec.passes.builder import Names
 from sparsec.passes.libgen.admission import NAMES, Admitted, admitted
 from sparsec.passes.libgen.emitting import Addend, Emitter
 from sparsec.passes.libgen.factors import factorised, is_modest, stored
 from sparsec.passes.libgen.gaps import with_gaps_kept
-from sparsec.passes.libgen.matching import Declined, Product, is_pattern, masks_of, readings
+from sparsec.passes.libgen.matching import Product, is_pattern, masks_of, readings
 from sparsec.passes.sparsify.layouts import result_of, same_layout, storage_order
 from sparsec.passes.step_builder import StepBuilder
 

@@ -15,7 +15,7 @@ from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import counts_zeros, required, sparse_patterns, visited_support
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Repeat
 from sparsec.ir.types import DType
-from sparsec.passes.base import Remarks
+from sparsec.passes.base import Declined, Remarks
 from sparsec.passes.builder import Names
 from sparsec.passes.repack.copies import Copies
 from sparsec.passes.sparsify.emitter import entry_tests
@@ -27,10 +27,6 @@ from sparsec.passes.tensor.liveness import writes
 
 _ROUNDS_THAT_PAY = 32
 """A conversion costs about as much as this many products gain."""
-
-
-class _Declined(Exception):
-    pass
 
 
 @dataclass
@@ -71,7 +67,7 @@ class Repacking:
                     if self.encoding_for:
                         return (self._as_asked(step, statement, self.encoding_for),)
                     return self._as_favoured(step, statement, is_repeated)
-                except _Declined as reason:
+                except Declined as reason:
                     self.remarks.declined(statement.label, str(reason))
             case Fused(_, label) if self.applies_to(label):
                 self.remarks.declined(label, "it has no sparse operand")
@@ -79,9 +75,9 @@ class Repacking:
 
     def _operands(self, statement: Assign) -> list[Access]:
         if not (sparse := sparse_patterns(statement)):
-            raise _Declined("it has no sparse operand")
+            raise Declined("it has no sparse operand")
         if not (operands := [access for access in sparse if access.tensor in self._unchanging]):
-            raise _Declined(f"the kernel itself computes {sparse[0].tensor.name}")
+            raise Declined(f"the kernel itself computes {sparse[0].tensor.name}")
         return operands
 
     def _as_asked(self, step: Step, statement: Assign, encoding_for: Callable[[int], Encoding | None]) -> Step:
@@ -94,7 +90,7 @@ class Repacking:
                 copy = self._copies.converted(tensor, tuple(range(tensor.rank)), wide, TRUE, statement.label)
                 replacements[access] = replace(access, tensor=copy)
         if not replacements:
-            raise _Declined("its sparse operands have that encoding already, or another rank")
+            raise Declined("its sparse operands have that encoding already, or another rank")
         names = dict.fromkeys(access.tensor.name for access in replacements)
         self.remarks.applied(statement.label, f"{', '.join(names)}: converted as asked")
         return substitute(step, replacements)
@@ -104,11 +100,11 @@ class Repacking:
         tensor, label = given.tensor, statement.label
         is_product, is_in_order = _is_product_with_vector(statement, given, order), order[0] == storage_order(given)[0]
         if is_in_order and not is_product:
-            raise _Declined(f"reading the dense operands costs more than reading {tensor.name}, whose order suits")
+            raise Declined(f"reading the dense operands costs more than reading {tensor.name}, whose order suits")
         is_reused = is_repeated | (tensor.is_bound > 0 if self.may_bind else FALSE)
         is_reused = TRUE if tensor in self.program.constants or self.long_rows else is_reused
         if is_reused == FALSE:
-            raise _Declined(f"{tensor.name} is read once, and this program is not compiled for binding it")
+            raise Declined(f"{tensor.name} is read once, and this program is not compiled for binding it")
         source, notes = given, []
         if not is_in_order or not Rows.of(given):
             encoding = temporary("", given, order, statement, sparse=True).tensor.encoding
@@ -145,16 +141,16 @@ class Repacking:
         given, *others = self._operands(statement)
         name, encoding = given.tensor.name, given.tensor.encoding
         if others or len(sparse_patterns(statement)) > 1:
-            raise _Declined("it has several sparse operands, which are merged as they are stored")
+            raise Declined("it has several sparse operands, which are merged as they are stored")
         if statement.target.is_sparse:
-            raise _Declined("its result is sparse, and is built in the order of its operand")
+            raise Declined("its result is sparse, and is built in the order of its operand")
         is_plain = all(isinstance(level.format, Dense | Compressed | Singleton) for level in encoding.levels)
         if not is_plain or encoding.is_padded or not encoding.is_permutation:
-            raise _Declined(f"{name} is declared in a format of its own")
+            raise Declined(f"{name} is declared in a format of its own")
         walk = storage_order(given)
         kept = [index for index in walk if index in statement.indices]
         if sorted(map(str, walk)) != sorted(map(str, given.subscripts)) or not kept or len(kept) == len(walk):
-            raise _Declined(f"{name} is not reduced along some of its dimensions and kept along others")
+            raise Declined(f"{name} is not reduced along some of its dimensions and kept along others")
         return given, (*kept, *(index for index in walk if index not in kept))
 
     @cached_property

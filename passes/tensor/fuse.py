@@ -12,10 +12,10 @@ from sparsec.ir.steps import Check, Step, Steps
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.tensor import Access, Assign, Reduction, Repeat
 from sparsec.ir.types import DType
-from sparsec.passes.base import Remarks, SchedulingPass, Stage
+from sparsec.passes.base import Declined, Remarks, SchedulingPass, Stage
 from sparsec.passes.builder import Names
 from sparsec.passes.sparsify.fused import Fused, obstacle_to_sweep, swept_shape
-from sparsec.passes.tensor.inlining import Consumer, Declined, inlined
+from sparsec.passes.tensor.inlining import Consumer, inlined
 from sparsec.passes.tensor.liveness import (
     Live,
     are_independent,

@@ -12,6 +12,7 @@ from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Const, Expr, Select, const
 from sparsec.ir.support import EVERYWHERE, leaves, sparse_patterns, support
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, free_indices
 from sparsec.ir.types import Kind
+from sparsec.passes.base import Declined
 from sparsec.passes.builder import Names
 from sparsec.passes.sparsify.costs import CostModel
 from sparsec.passes.sparsify.fused import lane_index, plan_by_lanes
@@ -25,10 +26,6 @@ _MOST_USES = 3
 _MOST_LANES = 256
 """About as many elements of a row as a scheduler works on at once."""
 _SLACK, _GREAT_GAIN = 1.1, 4
-
-
-class Declined(Exception):
-    """Says why a producer stays a statement of its own."""
 
 
 @dataclass(frozen=True)

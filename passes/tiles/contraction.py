@@ -11,7 +11,8 @@ from sparsec.ir.node import find, substitute
 from sparsec.ir.scalar import TRUE, ZERO, Binary, BinaryOp, Cast, Const, Expr, Unary, UnaryOp, constant
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, free_indices
 from sparsec.ir.types import DType, Kind
-from sparsec.passes.tiles.kernel_pass import Declined, spelled
+from sparsec.passes.base import Declined
+from sparsec.passes.tiles.kernel_pass import spelled
 
 SUMMED_TYPES = (DType.F32, DType.F64, DType.I32, DType.I64)
 _SHORTEST_SIDE = 16

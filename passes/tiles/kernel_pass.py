@@ -10,14 +10,9 @@ from sparsec.ir.node import find
 from sparsec.ir.program import Program, Target
 from sparsec.ir.steps import Steps
 from sparsec.ir.tiles import MultiplyAccumulate, TileSchedule
-from sparsec.passes.base import Remarks, SchedulingPass
+from sparsec.passes.base import Declined, Remarks, SchedulingPass
 from sparsec.passes.builder import Names
 from sparsec.passes.loop.nests import map_kernels
-
-
-class Declined(Exception):
-    """A kernel does not lend itself to a pass. The message is the remark."""
-
 
 Outcome = tuple[Steps, str]
 """The steps that replace a kernel, and what was done."""

@@ -31,11 +31,12 @@ from sparsec.ir.scalar import Expr, Var
 from sparsec.ir.storage import Buffer, Space
 from sparsec.ir.tiles import BoxCopy
 from sparsec.ir.variables import defined_in, written_buffers
+from sparsec.passes.base import Declined
 from sparsec.passes.builder import Builder, Names
 from sparsec.passes.tiles.boxes import copy_box, each_element
 from sparsec.passes.tiles.division import require_scratch
 from sparsec.passes.tiles.footprints import Access, Footprint, Strip, footprints, strip_of
-from sparsec.passes.tiles.kernel_pass import Declined, Outcome, spelled
+from sparsec.passes.tiles.kernel_pass import Outcome, spelled
 from sparsec.passes.tiles.strips import capacity, strip_mine
 from sparsec.passes.tiles.workgroups import Workgroup, spread_over_workgroups
 

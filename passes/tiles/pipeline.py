@@ -12,7 +12,7 @@ from sparsec.ir.program import Target
 from sparsec.ir.scalar import ZERO
 from sparsec.ir.storage import Space
 from sparsec.ir.tiles import BoxCopy, LoadTile, TileCopy, TileSchedule
-from sparsec.passes.base import BadOption, Stage, option
+from sparsec.passes.base import BadOption, Declined, Stage, option
 from sparsec.passes.builder import Names
 from sparsec.passes.tiles.box_pipeline import BoxPipeliner
 from sparsec.passes.tiles.boxes import NARROWEST_ASYNC_BYTES
@@ -28,7 +28,7 @@ from sparsec.passes.tiles.division import (
     require_scratch,
     rings_of,
 )
-from sparsec.passes.tiles.kernel_pass import Declined, KernelPass, Outcome
+from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome
 from sparsec.passes.tiles.slices import with_swizzle
 from sparsec.passes.tiles.stages import Transport, overlapped, specialized
 

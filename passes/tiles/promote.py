@@ -13,11 +13,11 @@ from sparsec.ir.node import find, substitute
 from sparsec.ir.program import Target
 from sparsec.ir.storage import Space
 from sparsec.ir.tiles import SWIZZLE_PERIOD, Cooperative, Ring, Slot, StoreTile, TileCopy, TileSchedule, Use, Window
-from sparsec.passes.base import BadOption, Stage, option
+from sparsec.passes.base import BadOption, Declined, Stage, option
 from sparsec.passes.builder import Names
 from sparsec.passes.tiles import loop_promotion
 from sparsec.passes.tiles.division import WIDEST_PANEL, micro_tile, require_memory, require_registers
-from sparsec.passes.tiles.kernel_pass import Declined, KernelPass, Outcome, product_of, spelled
+from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome, product_of, spelled
 from sparsec.passes.tiles.preparation import COPY_BYTES, Preparation
 from sparsec.passes.tiles.slices import MOST_SLICES, sliced, with_product
 

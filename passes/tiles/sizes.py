@@ -11,8 +11,9 @@ from sparsec.ir.program import Target
 from sparsec.ir.scalar import FALSE, Const, Expr, any_of, ceil_div, product
 from sparsec.ir.steps import PROCESSORS
 from sparsec.ir.types import DType
+from sparsec.passes.base import Declined
 from sparsec.passes.tiles.contraction import Contraction, is_structured
-from sparsec.passes.tiles.kernel_pass import Declined, spelled
+from sparsec.passes.tiles.kernel_pass import spelled
 
 HALF_TYPES = (DType.F16, DType.BF16)
 NARROWEST = 8

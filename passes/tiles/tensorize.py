@@ -9,10 +9,10 @@ from sparsec.ir.loop import Kernel
 from sparsec.ir.program import Target
 from sparsec.ir.tiles import SELECTOR_DEPTH, Cooperative, MultiplyAccumulate
 from sparsec.ir.types import DType
-from sparsec.passes.base import Stage, option
+from sparsec.passes.base import Declined, Stage, option
 from sparsec.passes.builder import Names
 from sparsec.passes.tiles.division import Engine, divide
-from sparsec.passes.tiles.kernel_pass import Declined, KernelPass, Outcome, product_of, schedule_of
+from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome, product_of, schedule_of
 from sparsec.passes.tiles.slices import MOST_SLICES, sliced, with_swizzle
 
 SUMS = {DType.F16: DType.F32, DType.BF16: DType.F32, DType.F32: DType.F32, DType.I8: DType.I32}

@@ -11,12 +11,12 @@ from sparsec.ir.program import Target
 from sparsec.ir.scalar import FALSE
 from sparsec.ir.steps import Branch
 from sparsec.ir.tiles import TileSchedule
-from sparsec.passes.base import BadOption, Stage, option
+from sparsec.passes.base import BadOption, Declined, Stage, option
 from sparsec.passes.builder import Names
 from sparsec.passes.tiles import sizes, strips
 from sparsec.passes.tiles.contraction import recognize
 from sparsec.passes.tiles.division import HOST_SCRATCH_BYTES, REGISTER_FILE
-from sparsec.passes.tiles.kernel_pass import Declined, KernelPass, Outcome, spelled
+from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome, spelled
 from sparsec.passes.tiles.preparation import Preparation
 from sparsec.passes.tiles.products import LeftOperand, TiledProduct
 

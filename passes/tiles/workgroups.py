@@ -11,10 +11,10 @@ from sparsec.ir.node import walk
 from sparsec.ir.scalar import Expr, Var, all_of, ceil_div, product, select
 from sparsec.ir.steps import PROCESSORS
 from sparsec.ir.variables import defined_in
+from sparsec.passes.base import Declined
 from sparsec.passes.loop.nests import is_on_host, sole_loop, with_host_values_inlined
 from sparsec.passes.loop.strides import Strides
 from sparsec.passes.tiles.footprints import Strip, strip_of
-from sparsec.passes.tiles.kernel_pass import Declined
 
 _BLOCKS_PER_PROCESSOR = 8
 

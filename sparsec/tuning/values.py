@@ -9,6 +9,7 @@ from sparsec.ir.loop import For, Iterations, Kernel, Range
 from sparsec.ir.node import find
 from sparsec.ir.program import Target
 from sparsec.ir.tensor import Assign
+from sparsec.passes.base import Declined
 from sparsec.passes.cpu.sparse_cpu_codegen import SparseCpuCodegen
 from sparsec.passes.manager import PassRun
 from sparsec.passes.options import FLAG, Option
@@ -17,7 +18,7 @@ from sparsec.passes.sparsify.ordering import Planner
 from sparsec.passes.sparsify.sparsification import Sparsification
 from sparsec.passes.tiles import sizes
 from sparsec.passes.tiles.contraction import recognize
-from sparsec.passes.tiles.kernel_pass import Declined, spelled
+from sparsec.passes.tiles.kernel_pass import spelled
 from sparsec.passes.tiles.tile import Tile
 
 TileSizes = tuple[tuple[str, int], ...]

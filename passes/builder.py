@@ -20,6 +20,7 @@ from sparsec.ir.loop import (
     Stmt,
     While,
 )
+from sparsec.ir.naming import unnumbered
 from sparsec.ir.node import Tree, TreeT, substitute, walk
 from sparsec.ir.program import Program
 from sparsec.ir.scalar import FALSE, TRUE, ZERO, Const, Expr, Number, Var, lift
@@ -43,8 +44,7 @@ class Names:
                     self._taken.add(tensor.name)
 
     def fresh(self, hint: str) -> str:
-        stem, _, number = hint.rpartition(".")
-        stem = stem if number.isdigit() else hint
+        stem = unnumbered(hint)
         count = self._last.get(stem, 0) + 1
         while f"{stem}.{count}" in self._taken:
             count += 1

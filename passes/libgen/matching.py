@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from sparsec.ir.library import Routine
 from sparsec.ir.monoids import Monoid
+from sparsec.ir.naming import spelled
 from sparsec.ir.node import find
 from sparsec.ir.notation import format_expr
 from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Expr, all_of
@@ -75,7 +76,7 @@ def _product(
     row = next(index for index in free_indices(leader) if index != inner)
     left, right = ([factor for factor in summed if (row in factor.indices) is side] for side in (True, False))
     if not left or not right:
-        raise Declined(f"{leader.tensor.name} is not multiplied by a vector or a matrix along {_name(inner)}")
+        raise Declined(f"{leader.tensor.name} is not multiplied by a vector or a matrix along {spelled(inner.name)}")
     a, b = multiplied(left, of), multiplied(right, of)
     if set(free_indices(a)) != {row, inner}:
         raise Declined(f"{format_expr(a)} is not a matrix")
@@ -109,12 +110,12 @@ def _sparse_matrix(patterns: Sequence[Access]) -> Access:
 
 def _sampling_mask(summed: Sequence[Factor], inner: Index, masks: Sequence[Access]) -> Access:
     if sparse := sparse_patterns(tuple(factor.value for factor in summed)):
-        raise Declined(f"the terms of the sum over {_name(inner)} are not multiples of {sparse[0].tensor.name}")
+        raise Declined(f"the terms of the sum over {spelled(inner.name)} are not multiples of {sparse[0].tensor.name}")
     others = {index for factor in summed for index in factor.indices} - {inner}
     for mask in masks:
         if mask.tensor.rank == 2 and is_whole(mask) and set(mask.subscripts) == others:
             return mask
-    raise Declined(f"the sum over {_name(inner)} has no sparse operand, and no sparse matrix samples it")
+    raise Declined(f"the sum over {spelled(inner.name)} has no sparse operand, and no sparse matrix samples it")
 
 
 def _restricted(a: Expr, condition: Expr) -> Expr:
@@ -141,7 +142,3 @@ def _conjuncts(condition: Expr) -> list[Expr]:
     if isinstance(condition, Binary) and condition.op is BinaryOp.AND:
         return _conjuncts(condition.left) + _conjuncts(condition.right)
     return [] if condition == TRUE else [condition]
-
-
-def _name(index: Index) -> str:
-    return index.name.partition(".")[0]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from sparsec.ir.library import Algorithm, Routine
+from sparsec.ir.naming import is_made_up
 from sparsec.ir.node import Node, map_children
 from sparsec.ir.notation import format_expr
 from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr
@@ -169,7 +170,7 @@ class _Extraction:
 
 def _called(operand: Expr) -> str:
     plain = stored(operand)
-    return plain.access.tensor.name if plain and "." not in plain.access.tensor.name else "a computed operand"
+    return plain.access.tensor.name if plain and not is_made_up(plain.access.tensor.name) else "a computed operand"
 
 
 def _check_has_epilogue(found: Admitted) -> None:

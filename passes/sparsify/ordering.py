@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from sparsec.ir.encodings import Compressed, Dense, Singleton
 from sparsec.ir.monoids import Monoid
+from sparsec.ir.naming import spelled
 from sparsec.ir.node import find, substitute
 from sparsec.ir.scalar import Cast, Expr
 from sparsec.ir.support import AllOf, Somewhere, Support, counts_zeros, sparse_patterns, support, visited_support
@@ -99,7 +100,7 @@ class Planner:
 
     def wanted_in(self, statement: Assign) -> tuple[Index, ...]:
         indices = dict.fromkeys(find(statement, Index))
-        return tuple(index for name in self.wanted for index in indices if index.name.partition(".")[0] == name)
+        return tuple(index for name in self.wanted for index in indices if spelled(index.name) == name)
 
     def obeys(self, plan: Plan) -> bool:
         wanted = self.wanted_in(plan.statement)

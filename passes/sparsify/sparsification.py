@@ -7,6 +7,7 @@ from enum import Enum
 
 from sparsec.diagnostics import did_you_mean
 from sparsec.ir.loop import For, Iterations, Kernel, Segment
+from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, find, map_children, rewrite
 from sparsec.ir.program import Program
 from sparsec.ir.tensor import Assign, Index, Repeat
@@ -73,7 +74,7 @@ class Sparsification(SchedulingPass):
 
     def _check_order(self, statements: list[Assign]) -> None:
         chosen = tuple(statement for statement in statements if self.applies_to(statement.label))
-        known = list({index.name.partition(".")[0]: None for index in find(chosen, Index)})
+        known = list({spelled(index.name): None for index in find(chosen, Index)})
         for place, name in enumerate(self.order):
             if name not in known:
                 hint = did_you_mean(name, known) or f"the indices are {', '.join(known)}"

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from sparsec.ir.encodings import BlockOf, Compressed, Dense, Structured, Whole, WithinBlock
 from sparsec.ir.monoids import Monoid
+from sparsec.ir.naming import spelled
 from sparsec.ir.node import find, substitute
 from sparsec.ir.scalar import TRUE, ZERO, Binary, BinaryOp, Cast, Const, Expr, Unary, UnaryOp, constant
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, free_indices
 from sparsec.ir.types import DType, Kind
 from sparsec.passes.base import Declined
-from sparsec.passes.tiles.kernel_pass import spelled
 
 SUMMED_TYPES = (DType.F32, DType.F64, DType.I32, DType.I64)
 _SHORTEST_SIDE = 16

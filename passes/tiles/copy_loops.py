@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from sparsec.ir.loop import Barrier, Body, For, Kernel, Let, Load, Scratch, Set, Stmt
+from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, TreeT, find, rewrite, substitute
 from sparsec.ir.scalar import Expr, Var, cast
 from sparsec.ir.storage import Buffer, Space
@@ -12,7 +13,6 @@ from sparsec.ir.tiles import BoxCopy, LoadTile, MultiplyAccumulate, TileCopy
 from sparsec.ir.types import INDEX, DType
 from sparsec.ir.variables import defined_in, free_variables, written_buffers
 from sparsec.passes.builder import Builder
-from sparsec.passes.tiles.kernel_pass import spelled
 
 _STAGE = Var("pipeline.stage", DType.U32)
 

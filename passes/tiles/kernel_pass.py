@@ -73,8 +73,3 @@ def schedule_of(kernel: Kernel) -> TileSchedule:
 def product_of(kernel: Kernel) -> MultiplyAccumulate:
     """The first of a tiled kernel's products. They differ only in their slice."""
     return find(kernel.body, MultiplyAccumulate)[0]
-
-
-def spelled(name: str) -> str:
-    """The user's name for a tensor, buffer or index, without what the compiler has added to it."""
-    return name.partition(".")[0]

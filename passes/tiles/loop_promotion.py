@@ -25,6 +25,7 @@ from sparsec.ir.loop import (
     Store,
     Update,
 )
+from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, Tree, find, map_children, rewrite, walk
 from sparsec.ir.program import Target
 from sparsec.ir.scalar import Expr, Var
@@ -36,7 +37,7 @@ from sparsec.passes.builder import Builder, Names
 from sparsec.passes.tiles.boxes import copy_box, each_element
 from sparsec.passes.tiles.division import require_scratch
 from sparsec.passes.tiles.footprints import Access, Footprint, Strip, footprints, strip_of
-from sparsec.passes.tiles.kernel_pass import Outcome, spelled
+from sparsec.passes.tiles.kernel_pass import Outcome
 from sparsec.passes.tiles.strips import capacity, strip_mine
 from sparsec.passes.tiles.workgroups import Workgroup, spread_over_workgroups
 

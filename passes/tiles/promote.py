@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from sparsec.diagnostics import did_you_mean
 from sparsec.ir.loop import Barrier, Kernel
+from sparsec.ir.naming import spelled
 from sparsec.ir.node import find, substitute
 from sparsec.ir.program import Target
 from sparsec.ir.storage import Space
@@ -17,7 +18,7 @@ from sparsec.passes.base import BadOption, Declined, Stage, option
 from sparsec.passes.builder import Names
 from sparsec.passes.tiles import loop_promotion
 from sparsec.passes.tiles.division import WIDEST_PANEL, micro_tile, require_memory, require_registers
-from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome, product_of, spelled
+from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome, product_of
 from sparsec.passes.tiles.preparation import COPY_BYTES, Preparation
 from sparsec.passes.tiles.slices import MOST_SLICES, sliced, with_product
 

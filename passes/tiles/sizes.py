@@ -7,13 +7,13 @@ from math import gcd
 from typing import NamedTuple
 
 from sparsec.ir.encodings import Structured
+from sparsec.ir.naming import spelled
 from sparsec.ir.program import Target
 from sparsec.ir.scalar import FALSE, Const, Expr, any_of, ceil_div, product
 from sparsec.ir.steps import PROCESSORS
 from sparsec.ir.types import DType
 from sparsec.passes.base import Declined
 from sparsec.passes.tiles.contraction import Contraction, is_structured
-from sparsec.passes.tiles.kernel_pass import spelled
 
 HALF_TYPES = (DType.F16, DType.BF16)
 NARROWEST = 8

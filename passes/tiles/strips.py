@@ -12,13 +12,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sparsec.ir.loop import Body, For, Iterations, Let, Range, Stmt
+from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, Tree, find, rewrite
 from sparsec.ir.scalar import ZERO, Binary, BinaryOp, Const, Var, ceil_div, constant, maximum, minimum
 from sparsec.ir.storage import Buffer
 from sparsec.ir.variables import defined_in, written_buffers
 from sparsec.passes.base import Declined
 from sparsec.passes.builder import Builder, Names
-from sparsec.passes.tiles.kernel_pass import spelled
 
 
 def capacity(loop: For) -> int | None:

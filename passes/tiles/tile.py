@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from sparsec.ir.loop import For, Iterations, Kernel
+from sparsec.ir.naming import spelled
 from sparsec.ir.node import find
 from sparsec.ir.program import Target
 from sparsec.ir.scalar import FALSE
@@ -16,7 +17,7 @@ from sparsec.passes.builder import Names
 from sparsec.passes.tiles import sizes, strips
 from sparsec.passes.tiles.contraction import recognize
 from sparsec.passes.tiles.division import HOST_SCRATCH_BYTES, REGISTER_FILE
-from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome, spelled
+from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome
 from sparsec.passes.tiles.preparation import Preparation
 from sparsec.passes.tiles.products import LeftOperand, TiledProduct
 

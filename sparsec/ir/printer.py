@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 
-from sparsec.ir.library import Analyse, Call, Layout, Matrix, Operation
 from sparsec.ir.boxes import Cover, SparseBoxes
+from sparsec.ir.library import Analyse, Call, Layout, Matrix, Operation
 from sparsec.ir.loop import (
     Accumulate,
     Ballot,
@@ -29,6 +29,7 @@ from sparsec.ir.loop import (
     Update,
     While,
 )
+from sparsec.ir.naming import unnumbered
 from sparsec.ir.node import Node, children, find, substitute
 from sparsec.ir.notation import format_call, format_declaration, format_element, format_encoding, format_expr, listed
 from sparsec.ir.program import Program
@@ -131,8 +132,7 @@ def _with_short_names(kernel: Kernel) -> Kernel:
     uses: dict[str, int] = {}
     renamed = {}
     for var in local:
-        stem, _, number = var.name.rpartition(".")
-        name = stem = stem if number.isdigit() else var.name
+        name = stem = unnumbered(var.name)
         while name in taken:
             uses[stem] = uses.get(stem, 1) + 1
             name = f"{stem}.{uses[stem]}"

@@ -26,6 +26,7 @@ from sparsec.ir.loop import (
     Stmt,
     While,
 )
+from sparsec.ir.naming import is_made_up
 from sparsec.ir.node import Node, children, walk
 from sparsec.ir.printer import format_node
 from sparsec.ir.program import Program
@@ -152,7 +153,7 @@ class _Verifier:
 
     def use_variable(self, var: Var) -> None:
         if var.name not in self.variables:
-            is_size = "." not in var.name and var.type is INDEX
+            is_size = not is_made_up(var.name) and var.type is INDEX
             _require(is_size, "a variable is used where it is not defined", var)
             return
         known, role = self.variables[var.name]

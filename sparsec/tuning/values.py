@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sparsec.ir.loop import For, Iterations, Kernel, Range
+from sparsec.ir.naming import spelled
 from sparsec.ir.node import find
 from sparsec.ir.program import Target
 from sparsec.ir.tensor import Assign
@@ -18,7 +19,6 @@ from sparsec.passes.sparsify.ordering import Planner
 from sparsec.passes.sparsify.sparsification import Sparsification
 from sparsec.passes.tiles import sizes
 from sparsec.passes.tiles.contraction import recognize
-from sparsec.passes.tiles.kernel_pass import spelled
 from sparsec.passes.tiles.tile import Tile
 
 TileSizes = tuple[tuple[str, int], ...]

@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 
+from sparsec.ir.naming import unnumbered
 from sparsec.ir.node import Node, find, rewrite, substitute
 from sparsec.ir.printer import format_expr
 from sparsec.ir.program import Program
@@ -22,7 +23,7 @@ class Notation:
     """Writes the steps' expressions in a user's terms: `nnz(A)` for a count, and `ceil(M / 8)` for its idiom."""
 
     def __init__(self, program: Program, steps: Steps) -> None:
-        names = _unnumbered(find(steps, Var)) | {PROCESSORS: "processors"}
+        names = _shortened(find(steps, Var)) | {PROCESSORS: "processors"}
         for tensor in (*program.arguments, *program.results, *program.constants):
             names[tensor.is_bound] = f"bound({tensor.name})"
             names |= _count_names(tensor)
@@ -39,11 +40,11 @@ class Notation:
         return f"f({', '.join(dict.fromkeys(map(self.whole, find(expr, Var))))})"
 
 
-def _unnumbered(variables: Iterable[Var]) -> dict[Var, str]:
+def _shortened(variables: Iterable[Var]) -> dict[Var, str]:
     """The compiler numbers the names that it makes up. Only those that would clash need that."""
     by_stem: dict[str, list[Var]] = {}
     for var in dict.fromkeys(variables):
-        by_stem.setdefault(re.sub(r"\.[0-9]+$", "", var.name), []).append(var)
+        by_stem.setdefault(unnumbered(var.name), []).append(var)
     return {alike[0]: stem for stem, alike in by_stem.items() if len(alike) == 1}
 
 

@@ -15,7 +15,7 @@ from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where
 from sparsec.ir.types import DType
 from sparsec.passes.base import Declined
-from sparsec.passes.libgen.factors import is_whole, stored
+from sparsec.passes.libgen.factors import stored
 from sparsec.passes.libgen.formats import format_of, is_structured, is_two_four
 from sparsec.passes.libgen.matching import Product, is_sampled_product
 from sparsec.passes.sparsify.layouts import is_affordable, result_of, storage_order
@@ -141,7 +141,7 @@ def _spgemm(product: Product, statement: Assign) -> Admitted:
     first, second = sparse_operand(product), sparse_operand(_swapped(product))
     for operand in (first, second):
         tensor = operand.tensor
-        if not is_whole(operand):
+        if not operand.is_whole:
             raise Declined(f"{format_expr(operand)} is not the whole matrix")
         if format_of(tensor).matrix.layout is not Layout.CSR:
             raise Declined(f"{tensor.name} is {format_encoding(tensor.encoding)}; {NAMES[Routine.SPGEMM]} takes csr")

@@ -14,7 +14,7 @@ from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where
 from sparsec.ir.types import DType
 from sparsec.passes.libgen.admission import Admitted, csr_like, is_transposed, sparse_operand
-from sparsec.passes.libgen.factors import conjugate, is_whole, stored
+from sparsec.passes.libgen.factors import conjugate, stored
 from sparsec.passes.libgen.formats import format_of
 from sparsec.passes.libgen.matching import Product
 from sparsec.passes.sparsify.in_place import share_pattern
@@ -216,4 +216,4 @@ def _transpose(matrix: Matrix) -> Matrix:
 def _is_matrix(access: Access, inner: Index) -> bool:
     """Whether its storage is a matrix with `inner` for its rows or its columns."""
     order = storage_order(access)
-    return is_whole(access) and access.tensor.encoding.is_permutation and inner in (order[0], order[-1])
+    return access.is_whole and access.tensor.encoding.is_permutation and inner in (order[0], order[-1])

@@ -85,9 +85,3 @@ def stored(expr: Expr) -> Stored | None:
         case (Access() as access) | Cast(Access() as access):
             return Stored(access, conjugated)
     return None
-
-
-def is_whole(access: Access) -> bool:
-    """Whether distinct indices run over all of the tensor."""
-    extents = tuple(each.extent for each in dict.fromkeys(access.subscripts) if isinstance(each, Index))
-    return extents == access.tensor.shape

@@ -10,11 +10,11 @@ from sparsec.ir.monoids import Monoid
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import find
 from sparsec.ir.notation import format_expr
-from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Expr, all_of
-from sparsec.ir.support import condition_support, required, sparse_patterns, support
+from sparsec.ir.scalar import TRUE, Expr, all_of, conjuncts_of
+from sparsec.ir.support import condition_support, is_pattern, required, sparse_patterns, support
 from sparsec.ir.tensor import Access, Index, Reduction, Where, free_indices
 from sparsec.passes.base import Declined
-from sparsec.passes.libgen.factors import Factor, factorised, is_whole, multiplied, stored
+from sparsec.passes.libgen.factors import Factor, factorised, multiplied, stored
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _product(
 ) -> Product:
     """What lacks `inner` leaves the sum. Of the others, those with the row's index make `a`, and the rest `b`."""
     of, summed = reduction.type, [factor for factor in factors if inner in factor.indices]
-    conditions = _conjuncts(reduction.condition)
+    conditions = conjuncts_of(reduction.condition)
     sparse = [each for each in masks if inner in free_indices(each)]
     mask = None if sparse else _sampling_mask(summed, inner, masks)
     leader = mask or _sparse_matrix(sparse)
@@ -100,7 +100,7 @@ def _product(
 
 def _sparse_matrix(patterns: Sequence[Access]) -> Access:
     for pattern in patterns:
-        if pattern.tensor.rank == 2 and is_whole(pattern):
+        if pattern.tensor.rank == 2 and pattern.is_whole:
             return pattern
     tensor = patterns[0].tensor
     if tensor.rank == 2:
@@ -113,7 +113,7 @@ def _sampling_mask(summed: Sequence[Factor], inner: Index, masks: Sequence[Acces
         raise Declined(f"the terms of the sum over {spelled(inner.name)} are not multiples of {sparse[0].tensor.name}")
     others = {index for factor in summed for index in factor.indices} - {inner}
     for mask in masks:
-        if mask.tensor.rank == 2 and is_whole(mask) and set(mask.subscripts) == others:
+        if mask.tensor.rank == 2 and mask.is_whole and set(mask.subscripts) == others:
             return mask
     raise Declined(f"the sum over {spelled(inner.name)} has no sparse operand, and no sparse matrix samples it")
 
@@ -121,11 +121,6 @@ def _sampling_mask(summed: Sequence[Factor], inner: Index, masks: Sequence[Acces
 def _restricted(a: Expr, condition: Expr) -> Expr:
     """A condition that only repeats `a`'s own pattern can go. Any other makes `a` a computed matrix."""
     return a if is_pattern(condition) and condition in masks_of(a) else Where(condition, a)
-
-
-def is_pattern(condition: Expr) -> bool:
-    """Whether it holds just where a sparse tensor has an entry."""
-    return isinstance(condition, Access) and not condition.tensor.stores_values
 
 
 def is_sampled_product(a: Expr) -> bool:
@@ -136,9 +131,3 @@ def is_sampled_product(a: Expr) -> bool:
         and isinstance(support(a), Access)
         and all(map(is_pattern, conditions))
     )
-
-
-def _conjuncts(condition: Expr) -> list[Expr]:
-    if isinstance(condition, Binary) and condition.op is BinaryOp.AND:
-        return _conjuncts(condition.left) + _conjuncts(condition.right)
-    return [] if condition == TRUE else [condition]

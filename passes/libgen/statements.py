@@ -11,7 +11,7 @@ from sparsec.ir.node import Node, map_children
 from sparsec.ir.notation import format_expr
 from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr
 from sparsec.ir.steps import Branch, Steps
-from sparsec.ir.support import sparse_patterns
+from sparsec.ir.support import is_pattern, sparse_patterns
 from sparsec.ir.tensor import Access, Assign, Reduction, Where
 from sparsec.ir.types import Kind
 from sparsec.passes.base import Declined, Remarks
@@ -20,7 +20,7 @@ from sparsec.passes.libgen.admission import NAMES, Admitted, admitted
 from sparsec.passes.libgen.emitting import Addend, Emitter
 from sparsec.passes.libgen.factors import factorised, is_modest, stored
 from sparsec.passes.libgen.gaps import with_gaps_kept
-from sparsec.passes.libgen.matching import Product, is_pattern, masks_of, readings
+from sparsec.passes.libgen.matching import Product, masks_of, readings
 from sparsec.passes.sparsify.layouts import result_of, same_layout, storage_order
 from sparsec.passes.step_builder import StepBuilder
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import Node, children, find, rewrite, substitute
-from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Const, Expr
+from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Const, factors_of
 from sparsec.ir.support import Somewhere, leaves, sparse_patterns, support
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, free_indices
 from sparsec.ir.types import Kind
@@ -30,7 +30,7 @@ def _joined_sums(node: Node) -> Node:
     """`sum(k: sum(j: a) * b)` as `sum(j, k: a * b)`, if a sparse operand in `a` has both indices."""
     if not isinstance(node, Reduction) or node.monoid is not Monoid.SUM:
         return node
-    for inner in _factors(node.body):
+    for inner in factors_of(node.body):
         if isinstance(inner, Reduction) and inner.monoid is Monoid.SUM and inner.condition == TRUE:
             body = substitute(node.body, {inner: inner.body})
             linked = (set(free_indices(access)) for access in sparse_patterns(inner))
@@ -39,12 +39,6 @@ def _joined_sums(node: Node) -> Node:
             if is_alone and any(each & set(inner.indices) and each & set(node.indices) for each in linked):
                 return _joined_sums(replace(node, indices=node.indices + inner.indices, body=body))
     return node
-
-
-def _factors(expr: Expr) -> list[Expr]:
-    if isinstance(expr, Binary) and expr.op is BinaryOp.MUL:
-        return _factors(expr.left) + _factors(expr.right)
-    return [expr]
 
 
 def _planned_parts(statement: Assign, planner: Planner, names: Names) -> list[Plan]:

@@ -63,10 +63,8 @@ def _check_form(producer: Assign, uses: Sequence[Access]) -> None:
     target = producer.target
     if len(uses) > _MOST_USES:
         raise Declined(f"it would be computed {len(uses)} times")
-    for use in uses:
-        extents = tuple(each.extent for each in dict.fromkeys(use.subscripts) if isinstance(each, Index))
-        if extents != target.shape:
-            raise Declined("it is read with subscripts other than plain, distinct indices")
+    if not all(use.is_whole for use in uses):
+        raise Declined("it is read with subscripts other than plain, distinct indices")
     if target.is_sparse:
         is_listed = any(isinstance(leaf, Access) for leaf in leaves(support(producer.value)))
         if not is_listed or not target.stores_values:

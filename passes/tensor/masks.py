@@ -8,8 +8,21 @@ from functools import reduce
 
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import Node, map_children, substitute
-from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Expr, Select, Unary, UnaryOp, all_of, constant
-from sparsec.ir.tensor import Access, Reduction, Where, free_indices
+from sparsec.ir.scalar import (
+    TRUE,
+    Binary,
+    BinaryOp,
+    Expr,
+    Select,
+    Unary,
+    UnaryOp,
+    all_of,
+    conjuncts_of,
+    constant,
+    factors_of,
+)
+from sparsec.ir.support import is_pattern
+from sparsec.ir.tensor import Reduction, Where, free_indices
 from sparsec.ir.types import Kind
 
 _NEVER_NEGATIVE = UnaryOp.EXP, UnaryOp.ABS, UnaryOp.RELU
@@ -19,7 +32,7 @@ def with_masks_merged(node: Node, known: tuple[Expr, ...] = ()) -> Node:
     """`sum(j: (a where c) * b)` as `sum(j: a * b where c)`, and no `where` inside one that implies it."""
     if not isinstance(node, Where | Reduction):
         return map_children(node, lambda child: with_masks_merged(child, known))
-    conditions, body = _conjuncts(node.condition), node.body
+    conditions, body = conjuncts_of(node.condition), node.body
     if isinstance(node, Where) or node.monoid is Monoid.SUM:
         conditions += _masks_of_factors(body)
     new = tuple(condition for condition in dict.fromkeys(conditions) if condition not in known)
@@ -31,16 +44,10 @@ def with_masks_merged(node: Node, known: tuple[Expr, ...] = ()) -> Node:
     return replace(node, body=merged, condition=all_of(new)) if new else merged
 
 
-def _conjuncts(condition: Expr) -> list[Expr]:
-    if isinstance(condition, Binary) and condition.op is BinaryOp.AND:
-        return _conjuncts(condition.left) + _conjuncts(condition.right)
-    return [] if condition == TRUE else [condition]
-
-
 def _masks_of_factors(expr: Expr) -> list[Expr]:
     match expr:
         case Where(condition, body):
-            return _conjuncts(condition) + _masks_of_factors(body)
+            return conjuncts_of(condition) + _masks_of_factors(body)
         case Binary(BinaryOp.MUL, left, right):
             return _masks_of_factors(left) + _masks_of_factors(right)
         case Binary(BinaryOp.DIV, numerator):
@@ -55,22 +62,16 @@ def with_late_division(node: Node) -> Node:
     """
     if not isinstance(node, Reduction) or node.monoid is not Monoid.SUM or node.type.element.kind is not Kind.REAL:
         return node
-    factors = _factors(node.body)
+    factors = factors_of(node.body)
     for place, factor in enumerate(factors):
         match factor:
             case Binary(BinaryOp.DIV, numerator, Reduction() as total) if _sums_weights(total, numerator, node):
                 body = reduce(operator.mul, [*factors[:place], numerator, *factors[place + 1 :]])
                 mean = replace(node, body=body) / total
-                if _is_pattern(node.condition):
+                if is_pattern(node.condition):
                     return mean  # In an empty row the numerator is absent, and so is the quotient.
                 return Select(Reduction(Monoid.ANY, node.indices, TRUE, node.condition), mean, constant(0, node.type))
     return node
-
-
-def _factors(expr: Expr) -> list[Expr]:
-    if isinstance(expr, Binary) and expr.op is BinaryOp.MUL:
-        return _factors(expr.left) + _factors(expr.right)
-    return [expr]
 
 
 def _sums_weights(total: Reduction, numerator: Expr, outer: Reduction) -> bool:
@@ -84,10 +85,5 @@ def _sums_weights(total: Reduction, numerator: Expr, outer: Reduction) -> bool:
         is_weight
         and is_alike
         and (same.monoid, same.condition) == (Monoid.SUM, outer.condition)
-        and same.body in _factors(numerator)
+        and same.body in factors_of(numerator)
     )
-
-
-def _is_pattern(condition: Expr) -> bool:
-    """Whether the condition holds just where a sparse operand has an entry."""
-    return isinstance(condition, Access) and not condition.tensor.stores_values

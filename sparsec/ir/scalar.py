@@ -256,6 +256,22 @@ def any_of(conditions: Iterable[Expr]) -> Expr:
     return reduce(operator.or_, conditions, FALSE)
 
 
+def chained(op: BinaryOp, expr: Expr) -> list[Expr]:
+    """The operands of a chain of `op`, in order, however it is bracketed."""
+    if isinstance(expr, Binary) and expr.op is op:
+        return chained(op, expr.left) + chained(op, expr.right)
+    return [expr]
+
+
+def factors_of(expr: Expr) -> list[Expr]:
+    return chained(BinaryOp.MUL, expr)
+
+
+def conjuncts_of(condition: Expr) -> list[Expr]:
+    """The inverse of `all_of`."""
+    return [part for part in chained(BinaryOp.AND, condition) if part != TRUE]
+
+
 def select(condition: Expr, if_true: Expr | Number, if_false: Expr | Number) -> Expr:
     if_true = lift(if_true, if_false.type if isinstance(if_false, Expr) else INDEX)
     if_false = lift(if_false, if_true.type)

@@ -130,6 +130,11 @@ def condition_support(condition: Expr) -> Support:
     return support(condition)
 
 
+def is_pattern(condition: Expr) -> bool:
+    """Whether the condition holds just where a sparse tensor has an entry."""
+    return isinstance(condition, Access) and not condition.tensor.stores_values
+
+
 def _is_of_indices(expr: Expr) -> bool:
     if isinstance(expr, Binary):
         return not expr.op.is_comparison and _is_of_indices(expr.left) and _is_of_indices(expr.right)

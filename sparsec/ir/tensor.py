@@ -45,6 +45,12 @@ class Access(Expr):
         return Access(self.like, self.subscripts) if self.like else self
 
     @property
+    def is_whole(self) -> bool:
+        """Whether the subscripts are distinct indices that run over all of the tensor."""
+        extents = tuple(each.extent for each in dict.fromkeys(self.subscripts) if isinstance(each, Index))
+        return extents == self.tensor.shape
+
+    @property
     def type(self) -> DType:
         return self.tensor.dtype
 

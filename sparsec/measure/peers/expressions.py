@@ -9,7 +9,7 @@ from typing import Any
 
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import unexpected
-from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, UnaryOp, Var, constant
+from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, UnaryOp, Var, chained, constant
 from sparsec.ir.support import KEEPS_ZERO
 from sparsec.ir.tensor import Access, Index, Reduction, Where, free_indices
 from sparsec.ir.types import DType
@@ -116,7 +116,7 @@ class Translator:
     def _reduction(self, expr: Reduction) -> Term:
         dtype, algebra, monoid = expr.type.element, self.algebra, expr.monoid
         if monoid in _PRODUCTS and set(expr.indices) <= set(free_indices(expr.body)):
-            factors = _conditioned(_factors(expr.body, _PRODUCTS[monoid]), expr.condition)
+            factors = _conditioned(chained(_PRODUCTS[monoid], expr.body), expr.condition)
             if algebra.library.multiplies_halves and (halves := _halves(factors)):
                 product = algebra.contracted([self.term(half) for half in halves], expr.indices, DType.F16)
                 return product.then(operator.methodcaller("astype", dtype.numpy))
@@ -136,9 +136,8 @@ class Translator:
 
     def _extremes(self, monoid: Monoid, body: Term, indices: Sequence[Index]) -> Term:
         kept = tuple(index for index in body.indices if index not in indices)
-        if monoid not in (Monoid.MIN, Monoid.MAX) or 0 in self.algebra.shape(body.indices) + self.algebra.shape(
-            indices
-        ):
+        is_empty = 0 in self.algebra.shape((*body.indices, *indices))
+        if monoid not in (Monoid.MIN, Monoid.MAX) or is_empty:
             raise self._lacks(f"such {monoid.value}")
         if len(kept) == 2:
             return body
@@ -148,12 +147,6 @@ class Translator:
 
     def _lacks(self, what: str) -> Unsuited:
         return Unsuited(f"{self.algebra.library.name} has no {what} for sparse matrices")
-
-
-def _factors(expr: Expr, times: BinaryOp) -> list[Expr]:
-    if isinstance(expr, Binary) and expr.op is times:
-        return _factors(expr.left, times) + _factors(expr.right, times)
-    return [expr]
 
 
 def _conditioned(factors: list[Expr], condition: Expr) -> list[Expr]:

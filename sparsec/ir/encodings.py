@@ -191,7 +191,7 @@ class Encoding:
 
     def padding_coordinate(self, depth: int) -> int:
         """What marks an unused slot of a sliced level: the type's highest value, which unsigned is all ones."""
-        return (1 << self.coordinate_width - (not self.coordinate_type(depth).is_unsigned)) - 1
+        return self.coordinate_type(depth).highest
 
     @property
     def highest_position(self) -> int:
@@ -205,7 +205,7 @@ class Encoding:
 
 def _highest(width: int) -> int:
     # Other libraries read 32 and 64 bits as signed, and share these arrays with us.
-    return (1 << width - (width >= 32)) - 1
+    return DType(f"i{width}" if width >= 32 else f"u{width}").highest
 
 
 def _encoding(*levels: tuple[Axis, Format]) -> Encoding:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from sparsec.ir import encodings, steps
+from sparsec.ir.chips import MAX_BLOCK_THREADS
 from sparsec.ir.json_codecs import (
     FLAG,
     TEXT,
@@ -41,7 +42,7 @@ from sparsec.ir.scalar import ZERO, Binary, BinaryOp, Cast, Const, Expr, Select,
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.types import ELEMENT_TYPES, DType, Kind
 from sparsec.memory import require_dense
-from sparsec.tensor import MAX_EXTENT, MAX_RANK, Array, Tensor
+from sparsec.tensor import MAX_EXTENT, MAX_RANK, Array, Tensor, index_type
 
 _TYPES = {
     "bool": DType.BOOL,
@@ -167,7 +168,7 @@ STEP: Codec = variants(
         steps.Launch,
         kernel=checked(TEXT, lambda name: name.isascii() and name.isprintable(), "a name in ASCII"),
         blocks=EXPRESSION,
-        threads=integer(1, 1024),
+        threads=integer(1, MAX_BLOCK_THREADS),
         shared_bytes=integer(0, 2**31 - 1),
         arguments=sequence(ARGUMENT),
     ),
@@ -193,7 +194,7 @@ def _is_storable(decl: TensorDecl) -> bool:
             case [other, encodings.BlockOf(_, size)] if other == encodings.WithinBlock(dimension, size):
                 continue
         return False
-    return all(axis.dimension < decl.rank for axis in axes) and all(_suits(lv, lv is levels[-1]) for lv in levels)
+    return all(level.axis.dimension < decl.rank and _suits(level, level is levels[-1]) for level in levels)
 
 
 def _suits(level: encodings.Level, is_last: bool) -> bool:
@@ -272,7 +273,7 @@ ARRAY = Codec(_write_array, _read_array, np.ndarray)
 
 
 def _write_entries(tensor: Tensor) -> Any:
-    coords = tensor.coords.astype(np.int32 if max(tensor.shape, default=0) < 2**31 else np.int64)
+    coords = tensor.coords.astype(index_type(max(tensor.shape, default=0)))
     return {"shape": list(tensor.shape), "coords": ARRAY.write(coords), "values": ARRAY.write(tensor.values)}
 
 

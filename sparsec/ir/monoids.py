@@ -19,7 +19,7 @@ class Monoid(Enum):
 
     @property
     def op(self) -> BinaryOp:
-        return BinaryOp[{"SUM": "ADD", "PROD": "MUL", "ANY": "OR", "ALL": "AND"}.get(self.name, self.name)]
+        return _OPERATIONS[self]
 
     @property
     def ignores_zeros(self) -> bool:
@@ -34,8 +34,17 @@ class Monoid(Enum):
             return Const(math.inf if self is Monoid.MIN else -math.inf, of)
         if element.kind is Kind.BOOL:
             return constant(self is Monoid.MIN, of)
-        lowest = 0 if element.is_unsigned else -(1 << element.bits - 1)
-        return constant(lowest - 1 if self is Monoid.MIN else lowest, of)  # One below the lowest wraps to the highest.
+        return constant(element.highest if self is Monoid.MIN else element.lowest, of)
 
     def combine(self, left: Expr, right: Expr) -> Expr:
         return binary(self.op, left, right)
+
+
+_OPERATIONS = {
+    Monoid.SUM: BinaryOp.ADD,
+    Monoid.PROD: BinaryOp.MUL,
+    Monoid.MIN: BinaryOp.MIN,
+    Monoid.MAX: BinaryOp.MAX,
+    Monoid.ANY: BinaryOp.OR,
+    Monoid.ALL: BinaryOp.AND,
+}

@@ -1,4 +1,4 @@
-"""The encodings that have names, in lower case."""
+"""The encodings that have names, in lower case. One that has several is printed by the first."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from sparsec.ir.encodings import Encoding
 ANY_RANK: dict[str, Callable[[int], Encoding]] = {
     "dense": encodings.dense,
     "colmajor": encodings.colmajor,
-    "coo": encodings.coo,
     "csf": encodings.csf,
+    "coo": encodings.coo,
     "sparse": encodings.csf,
 }
 MATRICES = {

@@ -21,6 +21,7 @@ from sparsec.ir.encodings import (
     WithinBlock,
 )
 from sparsec.ir.loop import GridValue, Load, Store, Update
+from sparsec.ir.named_encodings import ANY_RANK, MATRICES
 from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr, Unary, UnaryOp, Var
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.tensor import Access, Index, Reduction, Where
@@ -162,10 +163,8 @@ def _atom(expr: Expr) -> str:
 
 def _candidates(levels: tuple[Level, ...], rank: int) -> Iterator[tuple[str, Encoding]]:
     """The named encodings that these levels might be."""
-    yield from {"dense": encodings.dense(rank), "colmajor": encodings.colmajor(rank)}.items()
-    yield from {"csr": encodings.CSR, "csc": encodings.CSC, "dcsr": encodings.DCSR, "dcsc": encodings.DCSC}.items()
-    yield from {"ell": encodings.ELL, "dia": encodings.DIA}.items()
-    yield from {"csf": encodings.csf(rank), "coo": encodings.coo(rank)}.items()
+    yield from MATRICES.items()
+    yield from ((name, make(rank)) for name, make in ANY_RANK.items())
     match levels:
         case (Level(BlockOf(_, rows)), Level(BlockOf(_, columns)), _, _):
             yield f"bsr({rows}, {columns})", encodings.bsr(rows, columns)

@@ -162,8 +162,7 @@ def constant(value: Number, of: Type) -> Const:
     """`value` as a number of that type; integers wrap."""
     element = of.element
     if element.kind is Kind.INTEGER:
-        lowest = 0 if element.is_unsigned else -(1 << element.bits - 1)
-        return Const((int(value.real) - lowest) % (1 << element.bits) + lowest, of)
+        return Const((int(value.real) - element.lowest) % (1 << element.bits) + element.lowest, of)
     if element.kind is Kind.REAL:
         return Const(float(value.real), of)
     return Const(bool(value) if element.kind is Kind.BOOL else complex(value), of)

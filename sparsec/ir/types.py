@@ -59,6 +59,16 @@ class DType(Enum):
         return self.value[0] == "u"
 
     @property
+    def lowest(self) -> int:
+        """Of an integer type."""
+        return 0 if self.is_unsigned else -(1 << self.bits - 1)
+
+    @property
+    def highest(self) -> int:
+        """Of an integer type."""
+        return self.lowest + (1 << self.bits) - 1
+
+    @property
     def real(self) -> DType:
         """The type of a complex number's parts; any other type is its own."""
         return {DType.C64: DType.F32, DType.C128: DType.F64}.get(self, self)

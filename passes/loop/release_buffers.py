@@ -30,8 +30,7 @@ class ReleaseBuffers(Pass):
     stage = Stage.LOWER
 
     def run(self, program: Program, remarks: Remarks) -> Program:
-        tensors = (*program.arguments, *program.constants, *program.results)
-        kept = {buffer.name for tensor in tensors for buffer in tensor.buffers()}
+        kept = {buffer.name for tensor in program.declared for buffer in tensor.buffers()}
         temporaries = {buffer.name: buffer for buffer in _mentioned(program.steps) if buffer.name not in kept}
         steps = _Releaser(temporaries).steps(program.steps, frozenset())
         if steps == program.steps:

@@ -86,7 +86,7 @@ class Repacking:
             tensor, encoding = access.tensor, encoding_for(access.tensor.rank)
             if encoding and encoding.levels != tensor.encoding.levels:
                 width = max(32, tensor.encoding.position_width, tensor.encoding.coordinate_width)
-                wide = replace(encoding, position_width=width, coordinate_width=width)
+                wide = encoding.with_width(width)
                 copy = self._copies.converted(tensor, tuple(range(tensor.rank)), wide, TRUE, statement.label)
                 replacements[access] = replace(access, tensor=copy)
         if not replacements:
@@ -155,7 +155,7 @@ class Repacking:
 
     @cached_property
     def _dense_extents(self) -> set[Expr]:
-        return dense_extents((*self.program.arguments, *self.program.constants, *self.program.results))
+        return dense_extents(self.program.declared)
 
 
 def _is_product_with_vector(statement: Assign, operand: Access, order: tuple[Index, ...]) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from sparsec.ir.encodings import Sliced
 from sparsec.ir.loop import Iterations, Kernel, Store, Update
 from sparsec.ir.scalar import Expr
 from sparsec.ir.steps import Alias, Allocate, Define
@@ -61,13 +60,9 @@ def _gather(steps: StepBuilder, plan: Plan) -> None:
 
     nest.visit(Scope(), plan.outer, store)
     encoding = target.encoding
-    has_padding = not encoding.is_permutation or encoding.is_padded or _is_sliced(target)
+    has_padding = not encoding.is_permutation or encoding.is_padded or encoding.is_sliced
     steps.add(Allocate(target.values, target.value_count, has_padding or (nest.skips_points and not plan.pattern)))
     steps.add(Kernel(steps.names.fresh(target.name), statement.label, code.body, statement))
-
-
-def _is_sliced(tensor: TensorDecl) -> bool:
-    return any(isinstance(level.format, Sliced) for level in tensor.encoding.levels)
 
 
 def _scatter(steps: StepBuilder, plan: Plan, reduction: Reduction) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from sparsec.ir.encodings import Dense, Encoding, Whole, WithinBlock, bsr, dense, in_order
+from sparsec.ir.encodings import Dense, Encoding, WithinBlock, bsr, dense, in_order
 from sparsec.ir.node import find
 from sparsec.ir.scalar import Const, Expr
 from sparsec.ir.storage import TensorDecl
@@ -95,7 +95,7 @@ def converted_copy(name: str, access: Access, indices: Sequence[Index], statemen
 def _as_wide_as(statement: Assign, encoding: Encoding) -> Encoding:
     others = [access.tensor.encoding for access in accesses_of(statement)]
     width = max(32, *(max(other.position_width, other.coordinate_width) for other in others))
-    return replace(encoding, position_width=width, coordinate_width=width)
+    return encoding.with_width(width)
 
 
 def with_features_last(access: Access, statement: Assign) -> tuple[Index, ...] | None:
@@ -117,7 +117,6 @@ def with_features_last(access: Access, statement: Assign) -> tuple[Index, ...] |
 
 def is_in_order(access: Access, order: Sequence[Index]) -> bool:
     """Whether loops in this order meet the access's entries as its storage lists them."""
-    levels = access.tensor.encoding.levels
-    is_plain = all(isinstance(level.axis, Whole) for level in levels)
+    encoding = access.tensor.encoding
     wanted = [index for index in order if index in access.subscripts]
-    return is_plain and [access.subscripts[level.axis.dimension] for level in levels] == wanted
+    return encoding.is_permutation and [access.subscripts[level.axis.dimension] for level in encoding.levels] == wanted

@@ -225,7 +225,7 @@ class _Packer:
 
     def _store_values(self, position: Mapper) -> None:
         target, encoding = self.target, self.target.encoding
-        has_gaps = encoding.is_dense or encoding.is_padded or isinstance(encoding.levels[-1].format, Sliced)
+        has_gaps = encoding.is_dense or encoding.is_padded or encoding.is_sliced
         self.out.add(Allocate(target.values, target.value_count, zeroed=has_gaps))
         with self.out.for_each("store_values", self.entries.count) as (code, entry):
             code.add(Store(target.values, position(entry), cast(self.entries.value(entry), target.dtype)))

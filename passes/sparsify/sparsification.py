@@ -67,7 +67,7 @@ class Sparsification(SchedulingPass):
             order = self.order if self.applies_to(statement.label) else ()
             return Planner(CostModel(statement), program.target.deterministic, order)
 
-        affordable = dense_extents((*program.arguments, *program.constants, *program.results))
+        affordable = dense_extents(program.declared)
         lowering = StatementLowering(Names(program), remarks, planner_for, affordable, not program.target.is_gpu)
         steps = lowering.steps(program.steps)
         return replace(program, steps=rewrite(steps, self._finished))

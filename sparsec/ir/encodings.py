@@ -160,6 +160,10 @@ class Encoding:
         return all(isinstance(level.axis, Whole) for level in self.levels)
 
     @property
+    def is_sliced(self) -> bool:
+        return any(isinstance(level.format, Sliced) for level in self.levels)
+
+    @property
     def is_padded(self) -> bool:
         """Whether a sparse tensor may hold zeros that only fill its storage and cannot be told from entries."""
         return not self.is_dense and (
@@ -180,6 +184,10 @@ class Encoding:
         return isinstance(stored, Structured) or (
             isinstance(stored, Singleton) and not (depth > 0 and self.repeats(depth - 1))
         )
+
+    def with_width(self, width: int) -> Encoding:
+        """The same levels, with that many bits for positions and for coordinates."""
+        return Encoding(self.levels, width, width)
 
     @property
     def position_type(self) -> DType:

@@ -47,10 +47,9 @@ Lines = Iterator[str]
 def format_program(program: Program) -> str:
     arguments = ", ".join(map(format_declaration, program.arguments))
     results = ", ".join(map(format_declaration, program.results))
-    declared = {*program.arguments, *program.results, *program.constants}
     assigned = {statement.target: None for statement in _statements(program.steps)}
     body = [f"const {format_declaration(tensor)}" for tensor in program.constants]
-    body += [f"let {format_declaration(tensor)}" for tensor in assigned if tensor not in declared]
+    body += [f"let {format_declaration(tensor)}" for tensor in assigned if tensor not in program.declared]
     header = f"program {program.name}({arguments}) -> ({results}) for {program.target.chip or 'cpu'}"
     return "".join(f"{line}\n" for line in _indented(header, [*body, *_each(program.steps)]))
 

@@ -48,3 +48,8 @@ class Program(Node):
     steps: Steps
     target: Target = Target(None)
     constants: Mapping[TensorDecl, Tensor | Array] = field(default_factory=dict, compare=False)
+
+    @property
+    def declared(self) -> tuple[TensorDecl, ...]:
+        """All tensors but the temporaries."""
+        return *self.arguments, *self.constants, *self.results

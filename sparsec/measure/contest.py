@@ -78,8 +78,7 @@ class Contest:
 
     @cached_property
     def _has_sparse_operand(self) -> bool:
-        program = self.compilation.parsed
-        return any(decl.is_sparse for decl in (*program.arguments, *program.constants, *program.results))
+        return any(decl.is_sparse for decl in self.compilation.parsed.declared)
 
     def _compiled(self, name: str, by: str, compilation: Compilation) -> Result:
         kernel = Kernel(compilation.manifest, compilation.binary, self.options.target, self.sizes)

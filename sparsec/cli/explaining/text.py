@@ -24,7 +24,7 @@ class Notation:
 
     def __init__(self, program: Program, steps: Steps) -> None:
         names = _shortened(find(steps, Var)) | {PROCESSORS: "processors"}
-        for tensor in (*program.arguments, *program.results, *program.constants):
+        for tensor in program.declared:
             names[tensor.is_bound] = f"bound({tensor.name})"
             names |= _count_names(tensor)
         self._renamed = {var: Var(name, var.type) for var, name in names.items()}

@@ -23,7 +23,7 @@ def storage_lines(compilation: Compilation, notation: Notation, scalars: Mapping
     program, rows = compilation.parsed, []
     for constant, data in program.constants.items():  # The passes may have left nothing of it to be counted in a run.
         scalars = {**scalars, **pack_operand(constant, data).counts}
-    for tensor in dict.fromkeys((*program.arguments, *program.constants, *program.results)):
+    for tensor in dict.fromkeys(program.declared):
         if tensor.rank:
             total = _bytes_of(tensor)
             is_known = all(var.name in scalars for var in find(total, Var))

@@ -10,7 +10,7 @@ from sparsec.ir.node import Node, find, map_children, rewrite, walk
 from sparsec.ir.scalar import TRUE, Cast, Const, Expr, Var, unequal
 from sparsec.ir.steps import Branch, Check, Define, Loop, Prepare, Step, Steps
 from sparsec.ir.storage import TensorDecl
-from sparsec.ir.tensor import Access, Assign, Repeat
+from sparsec.ir.tensor import REPEAT_LABEL, Access, Assign, Repeat
 from sparsec.ir.types import Kind
 from sparsec.passes.base import Remarks
 from sparsec.passes.builder import Names
@@ -22,8 +22,6 @@ from sparsec.passes.sparsify.restacking import restack
 from sparsec.passes.sparsify.row_views import with_row_views
 from sparsec.passes.sparsify.splitting import cheapest_plans
 from sparsec.passes.step_builder import StepBuilder
-
-_REPEAT = "repeat"
 
 
 @dataclass
@@ -75,7 +73,7 @@ class StatementLowering:
             return self.steps(statements)
         steps = StepBuilder(self.names, fused.label)
         sweep(steps, statements)
-        members = ("the repeat's condition" if each.label == _REPEAT else each.label for each in statements)
+        members = ("the repeat's condition" if each.label == REPEAT_LABEL else each.label for each in statements)
         self.remarks.applied(fused.label, f"one kernel for {', '.join(members)}")
         return steps.steps
 
@@ -85,7 +83,7 @@ class StatementLowering:
         }
 
     def _repeat(self, repeat: Repeat) -> Steps:
-        steps = StepBuilder(self.names, _REPEAT)
+        steps = StepBuilder(self.names, REPEAT_LABEL)
         count = self._on_host(steps, repeat.count)
         if repeat.condition is None:
             return *steps.steps, Loop(count, (), TRUE, self.steps(repeat.body))
@@ -102,9 +100,9 @@ class StatementLowering:
                 return value
             case Access(tensor, ()) | Cast(Access(tensor, ())) if tensor.dtype.kind is value.type.element.kind:
                 return steps.read(tensor.name, tensor.values, 0)
-        held = TensorDecl(self.names.fresh(_REPEAT), value.type.element, (), dense(0))
-        steps.add(*self._statement(Assign(held, (), value, _REPEAT)))
-        return steps.read(_REPEAT, held.values, 0)
+        held = TensorDecl(self.names.fresh(REPEAT_LABEL), value.type.element, (), dense(0))
+        steps.add(*self._statement(Assign(held, (), value, REPEAT_LABEL)))
+        return steps.read(REPEAT_LABEL, held.values, 0)
 
     def _statement(self, statement: Assign, by_lanes: bool = False) -> Steps:
         steps, target = StepBuilder(self.names, statement.label), statement.target

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +11,7 @@ from sparsec.ir.node import find
 from sparsec.ir.program import Program
 from sparsec.ir.steps import Check, Step, Steps
 from sparsec.ir.storage import TensorDecl
-from sparsec.ir.tensor import Access, Assign, Reduction, Repeat
+from sparsec.ir.tensor import REPEAT_LABEL, Access, Assign, Reduction, Repeat
 from sparsec.ir.types import DType
 from sparsec.passes.base import Declined, Remarks, SchedulingPass, Stage
 from sparsec.passes.builder import Names
@@ -27,8 +28,6 @@ from sparsec.passes.tensor.liveness import (
     writes,
 )
 
-_TEST = "repeat"
-"""The label of the statements that work out a `repeat`'s condition."""
 _LARGEST_SWEEP = 12
 
 
@@ -49,12 +48,26 @@ class Fuse(SchedulingPass):
         fusion = _Fusion(program, self.applies_to, Names(program))
         steps = fusion.block(program.steps, frozenset(result.name for result in program.results))
         for label in dict.fromkeys(statement.label for statement in find(program, Assign)):
-            if label in fusion.done:
-                remarks.applied(label, "; ".join(fusion.done[label]))
-            only_takes_in = all(note.startswith("takes in") for note in fusion.done.get(label, ()))
-            if self.applies_to(label) and only_takes_in and (label in fusion.reasons or label not in fusion.done):
-                remarks.declined(label, "; ".join(fusion.reasons.get(label, ["it is fused or rewritten already"])))
+            fate = fusion.fates[label]
+            if fate.changes:
+                remarks.applied(label, "; ".join(fate.changes))
+            if self.applies_to(label) and fate.has_own_kernel and (fate.obstacles or not fate.changes):
+                remarks.declined(label, "; ".join(fate.obstacles) or "it is fused or rewritten already")
         return program if steps == program.steps else replace(program, steps=steps)
+
+
+@dataclass
+class _Fate:
+    """What became of one statement, for the remarks."""
+
+    inlinings: list[str] = field(default_factory=list)
+    sweep: str | None = None
+    has_own_kernel: bool = True
+    obstacles: list[str] = field(default_factory=list)
+
+    @property
+    def changes(self) -> list[str]:
+        return [*self.inlinings, self.sweep] if self.sweep else self.inlinings
 
 
 @dataclass
@@ -62,8 +75,7 @@ class _Fusion:
     program: Program
     applies_to: Callable[[str], bool]
     names: Names
-    done: dict[str, list[str]] = field(default_factory=dict)
-    reasons: dict[str, list[str]] = field(default_factory=dict)
+    fates: dict[str, _Fate] = field(default_factory=lambda: defaultdict(_Fate))
 
     def block(self, steps: Steps, live: Live) -> Steps:
         """`live` are the tensors that are needed after the steps."""
@@ -77,8 +89,8 @@ class _Fusion:
         """If a kernel of the body can work out the condition too, a round needs no kernel just for that."""
         body = self.block(repeat.body, live_between_rounds(repeat, live))
         if repeat.condition is not None and not isinstance(repeat.condition, Access):
-            holds = TensorDecl(self.names.fresh(_TEST), DType.BOOL, (), dense(0))
-            test = Assign(holds, (), repeat.condition, _TEST)
+            holds = TensorDecl(self.names.fresh(REPEAT_LABEL), DType.BOOL, (), dense(0))
+            test = Assign(holds, (), repeat.condition, REPEAT_LABEL)
             *_, of_originals = reading_originals((*body, test))
             steps = list(body)
             if isinstance(of_originals, Assign) and self._join_sweep(steps, of_originals):
@@ -95,7 +107,7 @@ class _Fusion:
                     self._inline(step, later, by_lanes, live)
                     continue
                 except Declined as reason:
-                    self.reasons.setdefault(step.label, []).append(str(reason))
+                    self.fates[step.label].obstacles.append(str(reason))
             later.insert(0, step)
         return tuple(
             Fused((step,), step.label) if isinstance(step, Assign) and step in by_lanes else step for step in later
@@ -113,11 +125,11 @@ class _Fusion:
             fused[place] = inlined(producer, Consumer(reader, reader in by_lanes), self.program, self.names)
         for place, consumer in fused.items():
             later[place] = consumer.statement
-            by_lanes.update([consumer.statement] if consumer.by_lanes else [])
-            self.done.setdefault(producer.label, []).append(
-                f"computed within {consumer.statement.label}, and not stored"
-            )
-            self.done.setdefault(consumer.statement.label, []).append(f"takes in {producer.label}")
+            if consumer.by_lanes:
+                by_lanes.add(consumer.statement)
+            self.fates[producer.label].has_own_kernel = False
+            self.fates[producer.label].inlinings.append(f"computed within {consumer.statement.label}, and not stored")
+            self.fates[consumer.statement.label].inlinings.append(f"takes in {producer.label}")
 
     def _with_sweeps(self, steps: Steps) -> Steps:
         joined: list[Step] = []
@@ -131,18 +143,18 @@ class _Fusion:
         for place in reversed(range(len(earlier)) if _sweeps(statement) else ()):
             step = earlier[place]
             if members := _sweeps(step):
-                labels = [each.label for each in (*members, statement) if each.label != _TEST] or [_TEST]
+                labels = [each.label for each in (*members, statement) if each.label != REPEAT_LABEL] or [REPEAT_LABEL]
                 obstacle = obstacle_to_sweep((*members, statement))
                 if not obstacle and len(members) < _LARGEST_SWEEP and any(map(self.applies_to, labels)):
                     earlier[place] = Fused((*members, statement), labels[-1])
                     for each in (*members, statement):
-                        notes = [note for note in self.done.get(each.label, []) if not note.startswith("shares")]
                         others = ", ".join(label for label in labels if label != each.label) or "the repeat's condition"
-                        self.done[each.label] = [*notes, f"shares a kernel with {others}"]
+                        fate = self.fates[each.label]
+                        fate.sweep, fate.has_own_kernel = f"shares a kernel with {others}", False
                     return True
                 if obstacle:
                     reason = f"it cannot share a kernel with {members[-1].label}: {obstacle}"
-                    self.reasons.setdefault(statement.label, []).append(reason)
+                    self.fates[statement.label].obstacles.append(reason)
             # A check may be what keeps the statement's subscripts in range.
             if isinstance(step, Check) or not are_independent(step, statement):
                 break

@@ -95,6 +95,10 @@ class Assign(Step):
     label: str
 
 
+REPEAT_LABEL = "repeat"
+"""The label of the statements that work out a `Repeat`'s count or condition. As a keyword, it is no tensor's name."""
+
+
 @dataclass(frozen=True)
 class Repeat(Step):
     """Up to `count` (an `i64`) rounds, while `condition` holds if there is one. Neither has a free index."""

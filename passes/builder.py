@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from sparsec.ir.loop import (
@@ -17,13 +17,14 @@ from sparsec.ir.loop import (
     Range,
     Reduce,
     Segment,
+    Set,
     Stmt,
     While,
 )
 from sparsec.ir.naming import unnumbered
 from sparsec.ir.node import Tree, TreeT, substitute, walk
 from sparsec.ir.program import Program
-from sparsec.ir.scalar import FALSE, TRUE, ZERO, Const, Expr, Number, Var, lift
+from sparsec.ir.scalar import FALSE, TRUE, ZERO, Const, Expr, Number, Var, lift, select
 from sparsec.ir.storage import Buffer, Space
 from sparsec.ir.tensor import Access, Assign, Index
 from sparsec.ir.types import INDEX, DType, Type
@@ -138,6 +139,13 @@ class Builder:
         with self.nested() as body:
             yield
         self.add(If(branch.condition, branch.if_true, tuple(body)))
+
+    def bisect(self, low: Var, high: Var, is_early: Callable[[Expr], Expr]) -> None:
+        """Move two declared bounds until they meet, at the first number between them for which `is_early` fails."""
+        with self.while_(low < high):
+            middle = self.let("middle", (low + high) >> 1)
+            early = self.let("early", is_early(middle))
+            self.add(Set(low, select(early, middle + 1, low)), Set(high, select(early, high, middle)))
 
     @contextmanager
     def reduce(self, *accumulators: Accumulator) -> Iterator[None]:

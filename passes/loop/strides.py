@@ -18,7 +18,8 @@ class Strides:
         self.varying: set[Var] = set()
         inner = set(defined_in(loop.body))
         known = -1
-        while known != (known := len(self.linear) + len(self.varying)):
+        while known < len(self.linear) + len(self.varying):
+            known = len(self.linear) + len(self.varying)
             for node in walk(loop.body):
                 match node:
                     case Let(var, value) if self.of(value) == 1 and var not in self.varying:

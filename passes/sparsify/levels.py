@@ -109,11 +109,12 @@ class Cursor:
         low, high = code.declare("low", ZERO), code.declare("high", ZERO)
         with code.when(slots.start < slots.stop):
             code.add(Set(high, ceil_div(slots.stop - slots.start, slots.step)))
-        with code.while_(low < high):
-            middle = code.let("middle", (low + high) >> 1)
-            stored = code.let("stored", self.coordinate_at(slots.start + middle * slots.step))
-            is_below = code.let("below", (stored < coordinate) & self.is_entry(stored))
-            code.add(Set(low, select(is_below, middle + 1, low)), Set(high, select(is_below, high, middle)))
+
+        def is_below(slot: Expr) -> Expr:
+            stored = code.let("stored", self.coordinate_at(slots.start + slot * slots.step))
+            return (stored < coordinate) & self.is_entry(stored)
+
+        code.bisect(low, high, is_below)
         return code.let("p", slots.start + low * slots.step)
 
 

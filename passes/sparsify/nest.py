@@ -11,6 +11,7 @@ from sparsec.ir.scalar import FALSE, ONE, TRUE, ZERO, Const, Expr, equal, minimu
 from sparsec.ir.support import Equation, Support
 from sparsec.ir.tensor import Access, Index
 from sparsec.passes.builder import Builder
+from sparsec.passes.loop.nests import strictest
 from sparsec.passes.sparsify.lattice import Iterator
 from sparsec.passes.sparsify.levels import Cursor
 from sparsec.passes.sparsify.scope import Scope
@@ -205,8 +206,8 @@ class Nest:
     ) -> None:
         """One loop over a `coo` list, which has a coordinate for each of `indices` at every position."""
         cursor, inner = scope.cursor(driver), scope.nested()
-        strictest = max((self.iterations[index] for index in indices), key=list(Iterations).index)
-        with self.code.loop("p", cursor.children(), strictest, indices[0].name) as position:
+        iterations = strictest(*(self.iterations[index] for index in indices))
+        with self.code.loop("p", cursor.children(), iterations, indices[0].name) as position:
             slot = Slot(position, cursor.total)
             for index in indices:
                 inner.point[index] = self.code.let(index.name, cursor.coordinate_at(position))

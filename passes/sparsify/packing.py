@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from sparsec.ir.encodings import Compressed, Dense, Singleton, Sliced, Structured
 from sparsec.ir.loop import Iterations, Load, Set, Store, Update
 from sparsec.ir.monoids import Monoid
-from sparsec.ir.scalar import ZERO, Expr, Var, cast, equal, lift, minimum, select
+from sparsec.ir.scalar import ZERO, Expr, Var, cast, equal, lift, minimum
 from sparsec.ir.steps import Allocate, Check, Steps
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.types import INDEX
@@ -127,10 +127,7 @@ class _Packer:
         self.out.add(Allocate(starts, length))
         with self.out.for_each("find_starts", length) as (code, wanted):
             low, high = code.declare("low", ZERO), code.declare("high", nodes.count)
-            with code.while_(low < high):
-                middle = code.let("middle", (low + high) >> 1)
-                is_before = code.let("is_before", parent(nodes.first_entry(middle)) < wanted)
-                code.add(Set(low, select(is_before, middle + 1, low)), Set(high, select(is_before, high, middle)))
+            code.bisect(low, high, lambda node: parent(nodes.first_entry(node)) < wanted)
             code.add(Store(starts, wanted, cast(low, starts.element)))
         return starts
 
@@ -195,10 +192,8 @@ class _Packer:
         """Fail at the first parent with too many nodes."""
         out, entries = self.out, self.entries
         from_end = out.allocate("crowded", 1, zeroed=True)
-        with out.for_each("check_slots", nodes.count - minimum(nodes.count, kept), Iterations.REDUCTION) as (
-            code,
-            node,
-        ):
+        followed = nodes.count - minimum(nodes.count, kept)
+        with out.for_each("check_slots", followed, Iterations.REDUCTION) as (code, node):
             entry = code.let("entry", nodes.first_entry(node))
             with code.when(equal(parent(entry), parent(nodes.first_entry(node + kept)))):
                 code.add(Update(from_end, ZERO, Monoid.MAX, entries.count - entry, atomic=True))
@@ -236,9 +231,8 @@ def _describe_crowding(target: TensorDecl, depth: int, point: list[Var]) -> tupl
     level = target.encoding.levels[depth]
     if isinstance(level.format, Singleton):
         marks = ", ".join("{}" for _ in point)
-        return f"{target.name} does not fit its singleton level: ({marks}) shares a parent with another entry", (
-            *point,
-        )
+        message = f"{target.name} does not fit its singleton level: ({marks}) shares a parent with another entry"
+        return message, tuple(point)
     assert isinstance(level.format, Structured)
     kept, group, along = level.format.kept, level.format.group, level.axis.dimension
     row = point[:along] + point[along + 1 :]

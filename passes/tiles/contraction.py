@@ -13,6 +13,7 @@ from sparsec.ir.scalar import TRUE, ZERO, Binary, BinaryOp, Cast, Const, Expr, U
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, free_indices
 from sparsec.ir.types import DType, Kind
 from sparsec.passes.base import Declined
+from sparsec.passes.sparsify.layouts import result_of, storage_order
 
 SUMMED_TYPES = (DType.F32, DType.F64, DType.I32, DType.I64)
 _SHORTEST_SIDE = 16
@@ -66,29 +67,23 @@ def recognize(statement: Assign, preferred: Container[str]) -> Contraction:
     """
     reduction = _only_sum(statement)
     (left, right), scales = _operands(reduction)
-    result = stored_order(Access(statement.target, statement.indices))
+    result = storage_order(result_of(statement))
     # Neighbouring columns share a thread, so they should be neighbours in the result too.
     if right.tensor.is_sparse or (not left.tensor.is_sparse and result[-1] not in right.subscripts):
         left, right = right, left
     if right.tensor.is_sparse:
         raise Declined("both operands are sparse")
-    rows = [index for index in stored_order(left) if index in result and index not in right.subscripts]
-    columns = [index for index in stored_order(right) if index in result and index not in left.subscripts]
+    rows = [index for index in storage_order(left) if index in result and index not in right.subscripts]
+    columns = [index for index in storage_order(right) if index in result and index not in left.subscripts]
     if not rows or not columns:
         raise Declined("it is no matrix product: each operand needs a result index that the other lacks")
-    depths = [index for index in stored_order(left) if index in reduction.indices]
+    depths = [index for index in storage_order(left) if index in reduction.indices]
     row, column, depth = (
         max(reversed(indices), key=lambda index: (spelled(index.name) in preferred, not _is_short(index)))
         for indices in (rows, columns, depths)
     )
     blocks = _blocks(left, row, depth) if left.tensor.is_sparse and not is_structured(left) else None
     return Contraction(statement, reduction, scales, left, right, row, column, depth, blocks)
-
-
-def stored_order(access: Access) -> list[Index]:
-    """The access's indices, from the outermost level inwards."""
-    subscripts = (access.subscripts[level.axis.dimension] for level in access.tensor.encoding.levels)
-    return [index for index in dict.fromkeys(subscripts) if isinstance(index, Index)]
 
 
 def is_structured(access: Access) -> bool:
@@ -129,7 +124,7 @@ def _only_sum(statement: Assign) -> Reduction:
 def _operands(reduction: Reduction) -> tuple[list[Access], tuple[Expr, ...]]:
     """The two factors that the sum runs over, and those that can be applied afterwards."""
     operands, scales = [], []
-    for factor in _factors(reduction.body):
+    for factor in _signed_factors(reduction.body):
         if any(index in reduction.indices for index in free_indices(factor)):
             operands.append(_plain_access(factor, reduction))
         elif any(access.tensor.is_sparse for access in find(factor, Access)):
@@ -141,14 +136,15 @@ def _operands(reduction: Reduction) -> tuple[list[Access], tuple[Expr, ...]]:
     return operands, tuple(scales)
 
 
-def _factors(expr: Expr) -> list[Expr]:
+def _signed_factors(expr: Expr) -> list[Expr]:
+    """A negation counts as a factor, and so does the reciprocal of a divisor without indices."""
     match expr:
         case Binary(BinaryOp.MUL, left, right):
-            return _factors(left) + _factors(right)
+            return _signed_factors(left) + _signed_factors(right)
         case Unary(UnaryOp.NEG, operand):
-            return [constant(-1, expr.type), *_factors(operand)]
+            return [constant(-1, expr.type), *_signed_factors(operand)]
         case Binary(BinaryOp.DIV, numerator, divisor) if not free_indices(divisor):
-            return [*_factors(numerator), Const(1.0, expr.type) / divisor]
+            return [*_signed_factors(numerator), Const(1.0, expr.type) / divisor]
     return [expr]
 
 

@@ -11,9 +11,8 @@ from sparsec.ir.scalar import ONE, TRUE, ZERO, Binary, BinaryOp, Const, Expr, Va
 from sparsec.ir.storage import Space
 from sparsec.ir.tiles import Box
 from sparsec.ir.types import INDEX
+from sparsec.passes.loop.strides import MemoryAccess
 from sparsec.passes.tiles.strips import capacity
-
-Access = Load | Store | Update
 
 LONGEST_WHOLE = 32
 """A loop with a known extent up to this counts as one strip."""
@@ -56,7 +55,7 @@ class Side:
 class Footprint:
     """`is_reused` if some loop comes back to the same elements."""
 
-    access: Access
+    access: MemoryAccess
     sides: tuple[Side, ...]
     is_reused: bool
 
@@ -103,10 +102,10 @@ def footprints(statement: Stmt, spread: Mapping[Var, Strip], changing: Collectio
             yield Footprint(access, tuple(sides), is_reused)
 
 
-def _certain_accesses(node: Node, loops: tuple[For, ...]) -> Iterator[tuple[Access, tuple[For, ...]]]:
+def _certain_accesses(node: Node, loops: tuple[For, ...]) -> Iterator[tuple[MemoryAccess, tuple[For, ...]]]:
     if isinstance(node, If | While):
         return
-    if isinstance(node, Access) and _is_plain(node):
+    if isinstance(node, MemoryAccess) and _is_plain(node):
         yield node, loops
     for child in children(node):
         yield from _certain_accesses(
@@ -114,7 +113,7 @@ def _certain_accesses(node: Node, loops: tuple[For, ...]) -> Iterator[tuple[Acce
         )
 
 
-def _is_plain(access: Access) -> bool:
+def _is_plain(access: MemoryAccess) -> bool:
     lanes = (access.type if isinstance(access, Load) else access.value.type).lanes
     is_unconditional = access.previous is None if isinstance(access, Update) else access.mask == TRUE
     return access.buffer.space is Space.GLOBAL and lanes == 1 and access.index.type is INDEX and is_unconditional

@@ -34,9 +34,10 @@ from sparsec.ir.tiles import BoxCopy
 from sparsec.ir.variables import defined_in, written_buffers
 from sparsec.passes.base import Declined
 from sparsec.passes.builder import Builder, Names
+from sparsec.passes.loop.strides import MemoryAccess, memory_accesses
 from sparsec.passes.tiles.boxes import copy_box, each_element
 from sparsec.passes.tiles.division import require_scratch
-from sparsec.passes.tiles.footprints import Access, Footprint, Strip, footprints, strip_of
+from sparsec.passes.tiles.footprints import Footprint, Strip, footprints, strip_of
 from sparsec.passes.tiles.kernel_pass import Outcome
 from sparsec.passes.tiles.strips import capacity, strip_mine
 from sparsec.passes.tiles.workgroups import Workgroup, spread_over_workgroups
@@ -146,7 +147,7 @@ class _Promoter:
     def _wants(self, footprint: Footprint, statement: Stmt) -> bool:
         access, operands = footprint.access, self.request.operands
         if access.buffer in self.written:  # Its copy would hide one access from another.
-            accesses = [node for node in walk(statement) if isinstance(node, Access) and node.buffer == access.buffer]
+            accesses = [each for each in memory_accesses(statement) if each.buffer == access.buffer]
             if isinstance(access, Load) or len(accesses) > 1:
                 return False
         return spelled(access.buffer.name) in operands if operands else footprint.is_reused
@@ -167,9 +168,9 @@ class _Promoter:
             after.add(replace(access, index=element.index, value=Load(copy, element.place)))
 
 
-def _redirected(statement: Stmt, copies: dict[Access, tuple[Buffer, Expr]]) -> Stmt:
+def _redirected(statement: Stmt, copies: dict[MemoryAccess, tuple[Buffer, Expr]]) -> Stmt:
     def visit(node: Node) -> Node:
-        if isinstance(node, Access) and node in copies:
+        if isinstance(node, MemoryAccess) and node in copies:
             buffer, index = copies[node]
             node = replace(node, buffer=buffer, index=index)
         return map_children(node, visit)

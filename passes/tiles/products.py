@@ -43,7 +43,8 @@ from sparsec.ir.tiles import (
 )
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder, Names
-from sparsec.passes.tiles.contraction import Contraction, is_structured, stored_order
+from sparsec.passes.sparsify.layouts import storage_order
+from sparsec.passes.tiles.contraction import Contraction, is_structured
 from sparsec.passes.tiles.preparation import Preparation, held_extents
 from sparsec.passes.tiles.sizes import Sizes, tile_count
 
@@ -167,7 +168,7 @@ class TiledProduct:
 
 
 def _window(name: str, access: Access, point: Point, sides: tuple[Index, Index], shape: Shape) -> Window:
-    order = stored_order(access)
+    order = storage_order(access)
     extents, origin = tuple(index.extent for index in order), tuple(point[index] for index in order)
     return Window(name, access.tensor.values, extents, origin, (order.index(sides[0]), order.index(sides[1])), shape)
 

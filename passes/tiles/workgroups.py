@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from sparsec.ir.chips import MAX_BLOCK_THREADS
-from sparsec.ir.loop import BLOCK, BLOCKS, THREAD, Body, For, Grid, If, Iterations, Let, Range, While
-from sparsec.ir.node import walk
+from sparsec.ir.loop import BLOCK, BLOCKS, THREAD, Body, For, Grid, Iterations, Let, Range
 from sparsec.ir.scalar import Expr, Var, all_of, ceil_div, product, select
 from sparsec.ir.steps import PROCESSORS
 from sparsec.ir.variables import defined_in
@@ -63,10 +62,8 @@ def _thread_loops(nest: list[For]) -> list[For]:
     """The strips whose iterations all take the same path, from the innermost, as many as a block has threads for."""
     chosen, threads = [], 1
     for loop in reversed(nest[1:]):
-        strip, strides = strip_of(loop), Strides(loop)
-        controls = [node.domain for node in walk(loop.body) if isinstance(node, For)]
-        conditions = [node.condition for node in walk(loop.body) if isinstance(node, If | While)]
-        if strip and threads * strip.capacity <= MAX_BLOCK_THREADS and not strides.changes((*controls, *conditions)):
+        strip = strip_of(loop)
+        if strip and threads * strip.capacity <= MAX_BLOCK_THREADS and Strides(loop).keeps_step:
             chosen.append(loop)
             threads *= strip.capacity
     if threads == 1:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from sparsec.ir.chips import WARP
 from sparsec.ir.loop import BLOCK, THREAD, Body, For, Grid, Iterations, Kernel, Let, Load, Segment, Set
 from sparsec.ir.node import find
 from sparsec.ir.program import Program
@@ -15,7 +16,7 @@ from sparsec.ir.variables import defined_in
 from sparsec.passes.base import Pass, Remarks, Stage
 from sparsec.passes.builder import Builder, Names
 from sparsec.passes.gpu.spreading import Place, Shape, Team
-from sparsec.passes.gpu.teams import WARP, Teams, can_share, outermost_loops
+from sparsec.passes.gpu.teams import Teams, can_share, outermost_loops
 from sparsec.passes.loop.cleanup import without_dead_code
 from sparsec.passes.loop.nests import counts_up, map_kernels, sole_loop
 from sparsec.passes.loop.predication import predicated

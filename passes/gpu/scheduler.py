@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import reduce
 
+from sparsec.ir.chips import WARP
 from sparsec.ir.loop import Body, For, Grid, If, Iterations, Kernel, Let, Load, Range, Segment, Store, Update
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import find
@@ -16,15 +17,7 @@ from sparsec.ir.variables import defined_in
 from sparsec.passes.gpu.grid_reductions import BLOCK_TEAM, without_grid_reductions
 from sparsec.passes.gpu.pieces import in_pieces
 from sparsec.passes.gpu.rows import RowWalk, longest_row, row_length, segments_of
-from sparsec.passes.gpu.teams import (
-    WARP,
-    Teams,
-    can_share,
-    feature_loops,
-    is_feature,
-    outermost_loops,
-    runs_along_memory,
-)
+from sparsec.passes.gpu.teams import Teams, can_share, feature_loops, is_feature, outermost_loops, runs_along_memory
 from sparsec.passes.gpu.window_reduction import reduce_in_windows
 from sparsec.passes.gpu.windows import ENTRIES_A_THREAD, Windows, flattened
 from sparsec.passes.loop.cleanup import without_dead_code

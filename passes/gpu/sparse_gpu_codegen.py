@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from sparsec.ir.chips import MAX_BLOCK_THREADS, WARP
 from sparsec.ir.loop import Kernel
 from sparsec.ir.program import Program
 from sparsec.ir.steps import Steps
 from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
 from sparsec.passes.builder import Names
 from sparsec.passes.gpu.scheduler import Balance, Scheduler
-from sparsec.passes.gpu.teams import WARP
 from sparsec.passes.loop.nests import map_kernels
 from sparsec.passes.step_builder import StepBuilder
-
-_MOST_THREADS = 1024
 
 
 @dataclass(frozen=True)
@@ -37,8 +35,8 @@ class SparseGpuCodegen(SchedulingPass):
     balance: Balance = option(Balance.AUTO, "what to share evenly; auto looks at the rows' lengths when it runs")
 
     def __post_init__(self) -> None:
-        if not 0 < self.num_threads <= _MOST_THREADS:
-            raise BadOption("num_threads", f"a block has 1 to {_MOST_THREADS} threads, not {self.num_threads}")
+        if not 0 < self.num_threads <= MAX_BLOCK_THREADS:
+            raise BadOption("num_threads", f"a block has 1 to {MAX_BLOCK_THREADS} threads, not {self.num_threads}")
 
     def run(self, program: Program, remarks: Remarks) -> Program:
         if not program.target.is_gpu:

@@ -12,7 +12,6 @@ from sparsec.ir.variables import written_buffers
 from sparsec.passes.loop.nests import counts_up
 from sparsec.passes.loop.strides import Strides, memory_accesses
 
-WARP = 32
 _FEWEST_FEATURES = 8
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from sparsec.ir.chips import WARP
 from sparsec.ir.loop import (
     BLOCK,
     THREAD,
@@ -53,7 +54,7 @@ from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
 from sparsec.passes.gpu.collectives import WHOLE_WARP, across_warp, shuffled
 from sparsec.passes.gpu.rows import RowWalk
-from sparsec.passes.gpu.teams import WARP, Teams
+from sparsec.passes.gpu.teams import Teams
 from sparsec.passes.gpu.windows import ENTRIES_A_THREAD, LOCAL, Share, Windows
 from sparsec.passes.loop.cleanup import without_dead_code
 from sparsec.passes.loop.predication import is_harmless, predicated

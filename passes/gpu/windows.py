@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from sparsec.ir.chips import WARP
 from sparsec.ir.loop import Extract, For, Let, Load, Pack, Range, Search, Segment, Store, load_index
 from sparsec.ir.scalar import ZERO, Expr, cast, ceil_div, maximum, minimum, select
 from sparsec.ir.steps import Allocate
@@ -12,7 +13,7 @@ from sparsec.ir.types import INDEX, DType
 from sparsec.ir.variables import free_variables
 from sparsec.passes.builder import Builder
 from sparsec.passes.gpu.rows import RowWalk
-from sparsec.passes.gpu.teams import WARP, Teams
+from sparsec.passes.gpu.teams import Teams
 from sparsec.passes.loop.cleanup import without_dead_code
 from sparsec.passes.loop.nests import strictest
 from sparsec.passes.step_builder import StepBuilder

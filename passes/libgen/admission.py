@@ -13,7 +13,7 @@ from sparsec.ir.scalar import product as product_of
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where
-from sparsec.ir.types import DType
+from sparsec.ir.types import HALF_TYPES, DType
 from sparsec.passes.base import Declined
 from sparsec.passes.libgen.factors import stored
 from sparsec.passes.libgen.formats import format_of, is_structured, is_two_four
@@ -27,7 +27,6 @@ NAMES = {
     Routine.SPGEMM: "cuSPARSE's SpGEMM",
     Routine.TWO_FOUR: "cuSPARSELt's 2:4 product",
 }
-HALVES = DType.F16, DType.BF16
 
 _UNIFORM = DType.F32, DType.F64, DType.C64, DType.C128
 # Pairs of a stored type and the type of the arithmetic.
@@ -166,7 +165,7 @@ def _two_four(product: Product, a: Access) -> Admitted:
         raise Declined(f"{tensor.name} is used transposed, so its groups of four do not run along the sum")
     if not product.columns:
         raise Declined(f"{tensor.name} is multiplied by a vector; cuSPARSELt takes 8 columns or more")
-    if tensor.dtype not in HALVES or _stored_type(product.b) is not tensor.dtype or product.a.type is not DType.F32:
+    if tensor.dtype not in HALF_TYPES or _stored_type(product.b) is not tensor.dtype or product.a.type is not DType.F32:
         raise Declined(f"{tensor.name} is {tensor.dtype}; cuSPARSELt takes two f16 or two bf16 operands, summed in f32")
     columns = product_of(index.extent for index in product.columns)
     fits = equal(tensor.shape[0] % 16, 0) & equal(tensor.shape[1] % 16, 0) & equal(columns % 8, 0)

@@ -12,10 +12,9 @@ from sparsec.ir.node import find
 from sparsec.ir.program import Target
 from sparsec.ir.storage import Space
 from sparsec.ir.tiles import Cooperative, LoadTile, Ring, Roles, Shape, Signals, Slot, Tile, Use
-from sparsec.ir.types import DType
+from sparsec.ir.types import HALF_TYPES, DType
 from sparsec.passes.base import BadOption
 from sparsec.passes.tiles.kernel_pass import product_of, schedule_of
-from sparsec.passes.tiles.sizes import HALF_TYPES
 
 WARPGROUP = 4
 """The warps that run one `wgmma` together."""

@@ -46,12 +46,12 @@ from sparsec.ir.tiles import (
 )
 from sparsec.passes.base import Pass, Remarks, Stage
 from sparsec.passes.builder import Builder, Names
+from sparsec.passes.gpu.collectives import WHOLE_WARP
 from sparsec.passes.loop.nests import map_kernels
 from sparsec.passes.tiles.boxes import copy_box
 from sparsec.passes.tiles.division import PRODUCER_REGISTERS, Division, Engine, divide, rings_of
 from sparsec.passes.tiles.kernel_pass import product_of, schedule_of
 from sparsec.passes.tiles.lowering.copies import PROXY_FENCE, BulkCopier, copy_by_threads, group_instruction
-from sparsec.passes.tiles.lowering.epilogue import ALL_LANES
 from sparsec.passes.tiles.lowering.fma import FmaUnit
 from sparsec.passes.tiles.lowering.host import HostUnit, pack
 from sparsec.passes.tiles.lowering.mma import MmaUnit
@@ -202,7 +202,7 @@ class _GpuLowering(_Lowering):
             case Arrive():
                 # Waiting for `wgmma` covers its reads for the whole warp, but not those that lanes make themselves.
                 if self.division.engine is not Engine.WARPGROUP or self.product.selector:
-                    self.b.add(Barrier(ALL_LANES))
+                    self.b.add(Barrier(WHOLE_WARP))
                 self.copier.arrive(statement)
             case _:
                 super().statement(statement)

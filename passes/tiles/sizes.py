@@ -11,11 +11,10 @@ from sparsec.ir.naming import spelled
 from sparsec.ir.program import Target
 from sparsec.ir.scalar import FALSE, Const, Expr, any_of, ceil_div, product
 from sparsec.ir.steps import PROCESSORS
-from sparsec.ir.types import DType
+from sparsec.ir.types import HALF_TYPES, DType
 from sparsec.passes.base import Declined
 from sparsec.passes.tiles.contraction import Contraction, is_structured
 
-HALF_TYPES = (DType.F16, DType.BF16)
 NARROWEST = 8
 """Below this, a product is closer to a few matrix-vector products, which the general schedulers do better."""
 SMALL_SIDE = 64

@@ -105,6 +105,8 @@ Type = DType | Vector
 INDEX = DType.I64
 """The type of sizes, and of coordinates and positions once they are loaded."""
 
+HALF_TYPES = DType.F16, DType.BF16
+
 ELEMENT_TYPES = tuple(DType(name) for name in ("f16", "bf16", "f32", "f64", "c64", "c128", "i8", "i32", "i64", "bool"))
 
 

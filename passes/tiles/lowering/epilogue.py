@@ -8,15 +8,15 @@ from math import gcd
 
 from sparsec.ir.loop import Address, Bitcast, Extract, Instruction, Load, Offset, Scratch, Shuffle, ShuffleMode, Store
 from sparsec.ir.node import Node, find, substitute
-from sparsec.ir.scalar import FALSE, TRUE, Expr, Var, all_of, cast, constant, equal, select, unequal
+from sparsec.ir.scalar import FALSE, TRUE, Expr, Var, all_of, cast, equal, select, unequal
 from sparsec.ir.storage import Space
 from sparsec.ir.tiles import Coordinate, Element, Shape, StoreTile, Window
 from sparsec.ir.types import INDEX, DType, Kind, Vector, with_lanes
 from sparsec.passes.builder import Builder
+from sparsec.passes.gpu.collectives import WHOLE_WARP
 from sparsec.passes.tiles.lowering.cursors import Place, Spread, WindowCursor, counted, packed, register_list, small
 from sparsec.passes.tiles.preparation import COPY_BYTES
 
-ALL_LANES = constant(-1, DType.U32)
 COLUMN = Coordinate(1)
 _EXCHANGED = 8
 
@@ -176,7 +176,7 @@ class _WideStores:
 
     def _shuffled(self, word: Expr, distance: int) -> Expr:
         got = self.b.names.var("got", DType.U32)
-        self.b.add(Shuffle(got, ShuffleMode.XOR, word, small(distance), ALL_LANES))
+        self.b.add(Shuffle(got, ShuffleMode.XOR, word, small(distance), WHOLE_WARP))
         return got
 
     def _transposed(self, words: list[Expr], lane: Expr, apart: int) -> Expr:

@@ -9,9 +9,9 @@ from sparsec.ir.scalar import Expr, Var
 from sparsec.ir.tiles import SWIZZLE_PERIOD, Cooperative, LoadTile, MultiplyAccumulate, Operand, Slot, Use
 from sparsec.ir.types import DType
 from sparsec.passes.builder import Builder
+from sparsec.passes.gpu.collectives import WHOLE_WARP
 from sparsec.passes.tiles.division import WARPGROUP, Division
 from sparsec.passes.tiles.lowering.cursors import offset_in, register_list, small
-from sparsec.passes.tiles.lowering.epilogue import ALL_LANES
 from sparsec.passes.tiles.lowering.mma import SUM_NAMES, TYPE_NAMES, TensorCoreUnit
 
 _UNIT = 16
@@ -40,7 +40,7 @@ class WgmmaUnit(TensorCoreUnit):
     def warp_number(self) -> Expr:
         # A shuffle tells ptxas that all lanes agree, so descriptors are worked out in uniform registers.
         number = self.b.names.var("warp", DType.U32)
-        self.b.add(Shuffle(number, ShuffleMode.INDEX, super().warp_number(), small(0), ALL_LANES))
+        self.b.add(Shuffle(number, ShuffleMode.INDEX, super().warp_number(), small(0), WHOLE_WARP))
         return number
 
     def load(self, load: LoadTile) -> None:

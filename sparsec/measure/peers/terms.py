@@ -16,7 +16,7 @@ import numpy as np
 
 from sparsec.ir.scalar import evaluate
 from sparsec.ir.tensor import Index
-from sparsec.ir.types import DType, Kind
+from sparsec.ir.types import HALF_TYPES, DType, Kind
 
 Indices = tuple[Index, ...]
 
@@ -46,7 +46,7 @@ class ArrayLibrary:
         """SciPy has no sparse matrices of 16-bit reals."""
         if dtype is DType.BF16 and self.xp is not np:
             raise Unsuited(f"{self.name} has no products of bf16")
-        return np.dtype(np.float32) if is_sparse and dtype.kind is Kind.REAL and dtype.bits == 16 else dtype.numpy
+        return np.dtype(np.float32) if is_sparse and dtype in HALF_TYPES else dtype.numpy
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,8 @@ _TENSOR_TYPES = (DType.F16, DType.BF16, DType.I8)
 _HOST_BYTES = 6
 _HOST_GATHER, _HOST_DENSE, HOST_PACK = 1.8, 0.55, 3.0
 """For one vector: gathered and added by general code, multiplied within a tile, and copied into a packed strip."""
+_HOST_CACHES = (32 << 10, 0.7), (512 << 10, 1.1)
+"""General code gathers faster from an operand that fits a cache."""
 
 
 def total(*costs: Cost) -> Cost:
@@ -89,11 +91,18 @@ class Rates:
         """The same in a kernel of its own."""
         return total(lambda _: LAUNCH, self.traffic(nbytes))
 
-    def general(self, entries: int, rows: int) -> Cost:
+    def general(self, entries: int, shape: tuple[int, ...]) -> Cost:
         """Without writing the result, as are the others. A GPU's lanes have a few entries of a row in flight."""
-        narrowest = 8 if self.target.is_gpu else self.lanes
-        waiting = LATENCY * (3 + min(entries / rows, 256) / 8) * self.target.is_gpu
-        return lambda n: LAUNCH + max(entries * rounded_up(n, narrowest) * self.gather / self.processors, waiting)
+        if self.target.is_gpu:
+            waiting = LATENCY * (3 + min(entries / shape[0], 256) / 8)
+            return lambda n: LAUNCH + max(entries * rounded_up(n, 8) * self.gather / self.processors, waiting)
+
+        def on_host(extent: int) -> float:
+            operand = shape[1] * extent * self.stored.bytes
+            each = next((cycles for room, cycles in _HOST_CACHES if operand <= room), _HOST_GATHER)
+            return LAUNCH + entries * -(-extent // self.lanes) * each
+
+        return on_host
 
     def tiles(self, tiles: Tiles) -> Cost:
         """One block or task walks a whole row of tiles."""

@@ -34,7 +34,12 @@ _UNARY: Mapping[UnaryOp, Callable[[Array], Any]] = {
     UnaryOp.RELU: lambda x: np.maximum(x, np.zeros_like(x)),
     UnaryOp.CONJ: np.conj,
 }
-_BINARY = {**ON_INTEGERS, BinaryOp.DIV: np.divide, BinaryOp.MIN: np.minimum, BinaryOp.MAX: np.maximum}
+_BINARY: Mapping[BinaryOp, Callable[[Array, Array], Any]] = {
+    **ON_INTEGERS,
+    BinaryOp.DIV: np.divide,
+    BinaryOp.MIN: np.minimum,
+    BinaryOp.MAX: np.maximum,
+}
 _WIDEST = {Kind.BOOL: DType.BOOL, Kind.INTEGER: DType.I64, Kind.REAL: DType.F64, Kind.COMPLEX: DType.C128}
 
 

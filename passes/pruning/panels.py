@@ -96,8 +96,9 @@ def strip_panels(entries: Tensor, rates: Rates, extent: int) -> Iterator[Panels]
     for room, each in ((_NEAR_BYTES, _NEAR_ENTRY), (_FAR_BYTES, _FAR_ENTRY)):
         chunk = min(room // row_bytes, entries.shape[1])
         visits = int(np.minimum(lengths, -(-packed // ((len(cuts) - 1) * chunk))).sum())
+        moved = packed * HOST_PACK + len(lengths) * _VISIT
         # Fewer vectors than this cannot hide the latency of their additions.
-        cycles = max(vectors, 4) * (entries.nnz * each + visits * _VISIT) + vectors * packed * HOST_PACK
+        cycles = max(vectors, 4) * (entries.nnz * each + visits * _VISIT) + vectors * moved
         yield Panels(Method.STRIPS, cuts, 1, width, chunk, _by_strips(cycles, width))
 
 

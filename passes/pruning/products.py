@@ -21,6 +21,7 @@ from sparsec.passes.pruning.facts import Knowledge, Points
 from sparsec.passes.sparsify.layouts import storage_order
 from sparsec.tensor import Tensor
 
+_MOST_ENTRIES = 1 << 24
 _SUMMED_TYPES = (DType.F32, DType.F64, DType.I32, DType.I64)
 
 
@@ -34,7 +35,7 @@ class Spmm:
 
     statement: Assign
     reduction: Reduction
-    name: str
+    weights: Access
     entries: Tensor
     operand: Expr
     row: Index
@@ -44,6 +45,10 @@ class Spmm:
     @property
     def summed(self) -> DType:
         return self.reduction.type.element
+
+    @property
+    def name(self) -> str:
+        return self.weights.tensor.name.partition(".")[0]
 
     @property
     def stored(self) -> Access | None:
@@ -77,6 +82,8 @@ def recognize(statement: Assign, constants: Constants) -> Spmm | Sddmm:
         raise Declined("it reads no sparse constant")
     if unknown := [each.tensor.name for each in patterns if not constants.is_sparse(each.tensor)]:
         raise Declined(f"the pattern of {unknown[0]} is not constant")
+    if (count := max(constants.entries(each.tensor).nnz for each in patterns)) > _MOST_ENTRIES:
+        raise Declined(f"a pattern of {count:,} entries is too large to specialise; {_MOST_ENTRIES:,} is the most")
     reductions = list(dict.fromkeys(find(statement, Reduction)))
     if len(reductions) != 1 or reductions[0].monoid is not Monoid.SUM or len(reductions[0].indices) != 1:
         raise Declined("it is no matrix product: that has one sum, over one index")
@@ -145,8 +152,7 @@ def _spmm(statement: Assign, reduction: Reduction, constants: Constants) -> Spmm
     value = with_empty_rows_tested(value, bare, terms.weights, row, terms.counts(~terms.facts.absent) > 0, constants)
     if stored := plain(operand, {column, *across}):
         across = [index for index in storage_order(stored) if index != column]
-    name = terms.weights.tensor.name.partition(".")[0]
-    return Spmm(replace(statement, value=value), bare, name, entries, operand, row, column, tuple(across))
+    return Spmm(replace(statement, value=value), bare, terms.weights, entries, operand, row, column, tuple(across))
 
 
 def _is_constant(expr: Expr, indices: set[Index], constants: Constants) -> bool:

@@ -26,7 +26,8 @@ class Reordering:
 
     @staticmethod
     def of(entries: Tensor) -> Reordering:
-        matrix = sparse.csr_array((np.ones(entries.nnz, np.float32), tuple(entries.coords)), shape=entries.shape)
+        (rows, columns), (height, width) = entries.coords, entries.shape
+        matrix = sparse.csr_array((np.ones(entries.nnz, np.float32), (rows, columns)), shape=(height, width))
         return Reordering(_gathered(matrix), _gathered(matrix.T.tocsr()))
 
     @property

@@ -50,7 +50,7 @@ class SddmmSearch:
 
     @property
     def unspecialised(self) -> Cost:
-        return self.rates.general(self.sddmm.entries.nnz, self.sddmm.entries.shape[0])
+        return self.rates.general(self.sddmm.entries.nnz, self.sddmm.entries.shape)
 
     def best(self) -> SddmmPlan | None:
         entries, rates, found = self.sddmm.entries, self.rates, Reordering.of(self.sddmm.entries)
@@ -74,7 +74,7 @@ class SddmmSearch:
         moved = [
             rates.sweep(2 * len(each) * rates.stored.bytes) for each in (order.rows, order.columns) if each is not None
         ]
-        others = moved + [rates.general(rest, self.sddmm.entries.shape[0])] * (rest > 0)
+        others = moved + [rates.general(rest, self.sddmm.entries.shape)] * (rest > 0)
         return lambda depth: fixed + tiled * rounded_up(depth, 16) + sum(cost(depth) for cost in others)
 
 

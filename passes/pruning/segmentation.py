@@ -78,7 +78,8 @@ def subset(entries: Tensor, members: Array) -> Tensor:
 
 
 def general_group(entries: Tensor) -> Group:
-    return Group(Method.GENERAL, [MetaOp(*map(range, entries.shape), entries.nnz)], entries)
+    rows, columns = entries.shape
+    return Group(Method.GENERAL, [MetaOp(range(rows), range(columns), entries.nnz)], entries)
 
 
 def segmentations(

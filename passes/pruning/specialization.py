@@ -33,6 +33,7 @@ from sparsec.passes.sparsify.layouts import storage_order
 from sparsec.tensor import Array
 
 _MINUTES_TO_ASSEMBLE = 400_000
+_NO_GAIN = "no cover is estimated to be faster than the statement as it is"
 
 
 @dataclass
@@ -148,9 +149,7 @@ class Specialization:
         if search.can_unroll and spmm.entries.nnz > bound:
             too_large = f"its {spmm.entries.nnz:,} entries are more than the {bound:,} that max-unrolled leaves"
         if plan is None or self._loses(search, plan.cost):
-            raise Declined(
-                " and ".join(filter(None, [too_large, "general code is estimated to be as fast as any cover"]))
-            )
+            raise Declined(" and ".join(filter(None, [too_large, _NO_GAIN])))
         self.request = replace(self.request, most_unrolled=bound - plan.unrolled)
         writer = SpmmSteps(spmm, plan, self.constants)
         text = _described(writer.cover, lambda products: flops(products, set(spmm.across)))
@@ -161,7 +160,7 @@ class Specialization:
     def _by_sddmm(self, sddmm: Sddmm) -> tuple[Steps, Expr, str]:
         search = SddmmSearch(sddmm, self.request)
         if (plan := search.best()) is None or self._loses(search, plan.cost):
-            raise Declined("general code is estimated to be as fast as any cover")
+            raise Declined(_NO_GAIN)
         writer = SddmmSteps(sddmm, plan, self.constants)
         text = _described(writer.cover, lambda products: flops(products, set(sddmm.reduction.indices)))
         return writer.written(), self._condition(search, plan.cost), text

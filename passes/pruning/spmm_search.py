@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from sparsec.ir.boxes import Accumulation, Method
+from sparsec.ir.encodings import Structured
 from sparsec.ir.program import Target
 from sparsec.ir.scalar import Const, Expr, product
 from sparsec.ir.tiles import Shape
 from sparsec.ir.types import DType
+from sparsec.passes.pruning.constants import block_side
 from sparsec.passes.pruning.costs import ATOMIC_BYTES, MEMORY_BYTES, Cost, Rates, total
 from sparsec.passes.pruning.panels import Panels, strip_panels, unrolled_panels
 from sparsec.passes.pruning.products import Spmm
 from sparsec.passes.pruning.reordering import Reordering
-from sparsec.passes.pruning.segmentation import Segmentation, segmentations, subset
+from sparsec.passes.pruning.segmentation import Segmentation, Tiles, segmentations, subset
 from sparsec.passes.sparsify.layouts import result_of, storage_order
 
 USUAL_EXTENT = 2048
 """What a batch is taken to hold while its size is a name."""
 _UNROLLED_TYPES = (DType.F32, DType.F16, DType.BF16)
 _SECTOR_BYTES = 32
+_SMALLEST_BLOCK = 8
+_SPARSE_TENSOR_SHARE = 0.6
+"""Of the time of a dense product, for a 2:4 one."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +72,20 @@ class SpmmSearch:
         self.rows, self.columns = spmm.entries.shape
         self.result_bytes = self.rows * spmm.statement.target.dtype.bytes
 
-    @property
+    @cached_property
     def unspecialised(self) -> Cost:
-        return total(self.rates.general(self.spmm.entries.nnz, self.rows), self.rates.traffic(self.result_bytes))
+        """Weights that are declared in large blocks, or as n of every m, would be tiled as they are."""
+        entries, weights, writing = self.spmm.entries, self.spmm.weights, self.rates.traffic(self.result_bytes)
+        rows, depth = (
+            block_side(weights.tensor, weights.subscripts.index(at)) for at in (self.spmm.row, self.spmm.column)
+        )
+        is_structured = isinstance(weights.tensor.encoding.levels[-1].format, Structured)
+        if not is_structured and (rows % _SMALLEST_BLOCK or depth % _SMALLEST_BLOCK):
+            return total(self.rates.general(entries.nnz, entries.shape), writing)
+        shape = self.rates.tile_shapes[0] if is_structured else (rows, depth)
+        tiled = self.rates.tiles(Tiles.over(entries.coords, np.arange(entries.nnz), shape))
+        share = _SPARSE_TENSOR_SHARE if is_structured and self.request.target.is_gpu and self.stored.bytes == 2 else 1
+        return total(lambda extent: share * tiled(extent), writing)
 
     @property
     def can_unroll(self) -> bool:
@@ -112,7 +128,7 @@ class SpmmSearch:
             # Only boxes that share rows give a choice: they cannot be in one group, and nothing else gains by atomics.
             splits = panels is not None and panels.parts > 1
             for mode in modes if asked is not Accumulation.AUTO else modes[1:] if splits else modes[:1]:
-                scattered = [panels.cost if panels else rates.general(rest, self.rows)] if rest else []
+                scattered = [panels.cost if panels else rates.general(rest, self.spmm.entries.shape)] if rest else []
                 moving = self._moving(order, segmentation, panels, mode)
                 yield SpmmPlan(order, segmentation, panels, mode, total(tiled, *scattered, *moving))
 
@@ -147,6 +163,9 @@ class SpmmSearch:
 
 
 def least_extent(cost: Cost, other: Cost, usual: int) -> int:
-    """The least power of two from which on, up to the usual extent, `cost` is below `other`."""
-    losing = [1 << bit for bit in range(int(math.log2(usual)) + 1) if cost(1 << bit) >= other(1 << bit)]
-    return 2 * max(losing, default=0)
+    """The least power of two from which on, up to the usual extent, `cost` is below `other`.
+
+    Just past a power of two, the last strip is nearly empty, so that is tried too.
+    """
+    powers = [1 << bit for bit in range(usual.bit_length() - 1)]
+    return 2 * max((n for n in powers if cost(n) >= other(n) or cost(n + 1) >= other(n + 1)), default=0)

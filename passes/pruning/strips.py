@@ -28,6 +28,7 @@ from sparsec.tensor import Array
 
 _CACHE_LINE = 64
 _STREAMED_BYTES = 4 << 20
+"""A smaller result may still be in the caches when the next layer reads it."""
 
 
 @dataclass(frozen=True)
@@ -65,19 +66,21 @@ class _Tables:
         # Rows with equally many entries follow one another, so that the end of their loop is predicted.
         order = np.lexsort((lengths, visits // tallest))
         listed = np.lexsort((slots, np.argsort(order)[numbers]))
-        integers = (
-            cuts,
-            box_chunks,
-            _starts(column_chunks, box_chunks[-1]),
-            _starts(visits // tallest, box_chunks[-1]),
-            np.append(0, np.cumsum(lengths[order])),
-            used % entries.shape[1],
-            visits[order] % tallest * boxes.width,
-            slots[listed] * boxes.width,
+
+        def table(values: Array, dtype: DType = DType.I32) -> Buffer:
+            return constants.add_array(f"{name}.table", values, dtype).values
+
+        return _Tables(
+            box_rows=table(cuts),
+            box_chunks=table(box_chunks),
+            chunk_columns=table(_starts(column_chunks, box_chunks[-1])),
+            chunk_visits=table(_starts(visits // tallest, box_chunks[-1])),
+            visit_entries=table(np.append(0, np.cumsum(lengths[order]))),
+            columns=table(used % entries.shape[1]),
+            visit_sums=table(visits[order] % tallest * boxes.width),
+            entry_places=table(slots[listed] * boxes.width),
+            weights=table(entries.values[listed], boxes.total.type),
         )
-        tables = [constants.add_array(f"{name}.table", table, DType.I32).values for table in integers]
-        weights = constants.add_array(f"{name}.weights", entries.values[listed], boxes.total.type)
-        return _Tables(*tables, weights.values)  # type: ignore[call-arg]
 
 
 def _starts(owners: Array, count: int) -> Array:

@@ -57,7 +57,8 @@ class Group:
 
     def __str__(self) -> str:
         count, tiles = len(self.boxes), " of {}x{}".format(*self.tile) if self.tile else ""
-        return f"{self.entries.nnz:,} entries in {count:,} box{'es' * (count != 1)}, by {self.method.value}{tiles}"
+        entries = "1 entry" if self.entries.nnz == 1 else f"{self.entries.nnz:,} entries"
+        return f"{entries} in {count:,} box{'es' * (count != 1)}, by {self.method.value}{tiles}"
 
 
 @dataclass(frozen=True)

@@ -122,8 +122,7 @@ def race(machine, make_layers, type_name):
         sides["propagated"] = partial(model.specialised, machine.pipeline(without))
         sides["not propagated"] = partial(model.specialised, machine.pipeline(without | {"propagate-sparsity": None}))
     row = machine.race(sides, model.expected(), TOLERANCES[type_name])
-    if model.dense[0].shape == (3072, 768) and len(model.layers) == 1:
-        row.figures["compile"] = model.figures.get("compile")
+    row.figures |= model.figures
     return row
 
 
@@ -153,11 +152,18 @@ def _without_data():
     raise Absent("the DLMC patterns are read from the folder `real` in SPARSEC_TEST_DATA, which has none")
 
 
+class _LayerLimit(Limit):
+    """The bound on compiling is for a layer of 3072 x 768."""
+
+    def applies_to(self, row):
+        return row["matrix"] in ("unstructured-90", "unstructured-95", "blocks+scattered")
+
+
 _TITLE = f"pruned weights, compiled in, times {COLUMNS} dense columns"
 _EVERYWHERE = (
     Ratio("sparsec", "unspecialised", each=1),
     Ratio("propagated", "not propagated", each=1.3, only=("network",)),
-    Limit("compile", " s", 30),
+    _LayerLimit("compile", " s", 30),
 )
 SUITES = (
     Suite(

@@ -16,7 +16,7 @@ def test_the_picture_counts_what_was_removed_and_covered():
     assert [[text.get_text() for text in axes.get_legend().get_texts()] for axes in figure.axes[3:]] == [
         ["3 entries"],
         ["1 kept", "2 removed"],
-        ["group 0: 1 entries in 1 box, by unrolled code"],
+        ["group 0: 1 entry in 1 box, by unrolled code"],
     ]
 
 

@@ -166,6 +166,16 @@ def test_the_default_leaves_narrow_batches_and_large_patterns_to_general_code(rn
     assert "more than the 1,000 that max-unrolled leaves" in remarks_of(bounded, PASS)["Y"]
 
 
+def test_the_default_keeps_weights_that_sparse_tensor_cores_take(rng):
+    weights = normal(rng, 256, 256) * (np.arange(256) % 2)
+    assert not compiled(F16.replace("csr", "nm(2, 4)"), {"W": weights}, f"{PASS}{{optional}}").runs[0].changed
+
+
+def test_a_product_in_a_repeat_reads_its_own_old_value(target, rng):
+    spec = """kernel power(W: f32[M, M] csr, Y: f32[M, N]) -> (Y) { repeat 3 { Y[i, n] = W[i, k] * Y[k, n] } }"""
+    check(spec, target, PASS, options={"const": {"W": pruned(rng, 6, 6)}}, Y=normal(rng, 6, 2))
+
+
 def test_the_tables_and_weights_travel_in_the_ptx(rng):
     weights, x = pruned(rng, 9, 12), normal(rng, 12, 5)
     ptx = compiled(F32, {"W": weights}, PASS, complete=True).ptx

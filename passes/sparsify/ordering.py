@@ -26,6 +26,8 @@ from sparsec.passes.sparsify.layouts import (
 )
 
 _DISOBEYS = 1e12
+_MOST_ORDERS, _MOST_SPARED = 7, 3
+"""Bounds on the search, which only statements with many sparse operands meet."""
 
 
 @dataclass(frozen=True)
@@ -94,8 +96,8 @@ class Planner:
 
     def plan(self, statement: Assign) -> Plan:
         wanted = self.wanted_in(statement)
-        orders = dict.fromkeys([_completed(wanted, statement)] if wanted else _likely_orders(statement))
-        plans = [self._converting(plan) for order in orders for plan in self._plans(statement, order)]
+        orders = list(dict.fromkeys([_completed(wanted, statement)] if wanted else _likely_orders(statement)))
+        plans = [self._converting(plan) for order in orders[:_MOST_ORDERS] for plan in self._plans(statement, order)]
         return min(plans, key=lambda plan: plan.cost)
 
     def wanted_in(self, statement: Assign) -> tuple[Index, ...]:
@@ -134,7 +136,7 @@ class Planner:
         if not awkward or not self.may_convert:
             return best
         converting = self._priced(replace(plan, converted=tuple(awkward)))
-        for spared in awkward if len(awkward) > 1 else ():
+        for spared in awkward if 1 < len(awkward) <= _MOST_SPARED else ():
             fewer = replace(plan, converted=tuple(access for access in converting.converted if access != spared))
             converting = min(self._priced(fewer), converting, key=lambda each: each.cost)
         return min(best, converting, key=lambda each: each.cost)

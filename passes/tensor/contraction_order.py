@@ -10,7 +10,7 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import Node, children, find, substitute
@@ -29,6 +29,7 @@ _CLEAR_GAIN = 1.2
 def in_cheap_order(statement: Assign, program: Program) -> Assign:
     model = CostModel(statement)
 
+    @cache
     def cost(candidate: Assign) -> float:
         return total_cost(plans_for(candidate, model, program))
 

@@ -6,7 +6,8 @@ A node's children are the fields that hold a node or a tuple of nodes, so a new 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from typing import Any, NoReturn, TypeVar
 
 from sparsec.diagnostics import Span
@@ -15,7 +16,7 @@ from sparsec.diagnostics import Span
 class _Memo:
     """Passes search the same nodes again and again. Slots keep what they found apart from the fields, in `vars`."""
 
-    __slots__ = ("_children", "_descendants", "_free_indices")
+    __slots__ = ("_children", "_descendants", "_free_indices", "_hash")
     _children: tuple[Node, ...]
     _descendants: tuple[Node, ...]
 
@@ -27,6 +28,22 @@ class _Memo:
 @dataclass(frozen=True)
 class Node(_Memo):
     span: Span | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+    def __init_subclass__(cls) -> None:
+        # `dataclass` would write a hash that reads the whole tree each time, unless the class has one of its own.
+        cls.__hash__ = _hash  # type: ignore[method-assign, assignment]
+
+
+def _hash(node: Node) -> int:
+    if (found := getattr(node, "_hash", None)) is None:
+        compared = tuple(getattr(node, name) for name in _compared_fields(type(node)))
+        object.__setattr__(node, "_hash", found := hash(compared))
+    return found
+
+
+@cache
+def _compared_fields(kind: type) -> tuple[str, ...]:
+    return tuple(each.name for each in fields(kind) if each.compare)
 
 
 Tree = Node | tuple[Node, ...]

@@ -40,6 +40,9 @@ class TensorDecl:
     shape: tuple[Expr, ...]
     encoding: Encoding
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @property
     def rank(self) -> int:
         return len(self.shape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from sparsec.ir.node import Tree, find, unexpected
 from sparsec.ir.scalar import ON_INTEGERS, TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, UnaryOp, Var
@@ -93,6 +94,7 @@ def presence(expr: Unary | Binary | Cast) -> Presence:
     return ALWAYS if is_nan or not variable or ON_INTEGERS[expr.op](*zeroed) != 0 else Presence(False, variable)
 
 
+@lru_cache(maxsize=4096)  # The cost model asks again and again.
 def support(expr: Expr) -> Support:
     """A condition that holds wherever `expr` is not absent."""
     match expr:

@@ -12,7 +12,7 @@ from sparsec.ir.storage import Space
 from sparsec.ir.tiles import Box
 from sparsec.ir.types import INDEX
 from sparsec.passes.loop.strides import MemoryAccess
-from sparsec.passes.tiles.strips import capacity
+from sparsec.passes.tiles.strip_mining import capacity
 
 LONGEST_WHOLE = 32
 """A loop with a known extent up to this counts as one strip."""

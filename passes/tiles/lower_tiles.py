@@ -48,7 +48,7 @@ from sparsec.passes.base import Pass, Remarks, Stage
 from sparsec.passes.builder import Builder, Names
 from sparsec.passes.gpu.collectives import WHOLE_WARP
 from sparsec.passes.loop.nests import map_kernels
-from sparsec.passes.tiles.boxes import copy_box
+from sparsec.passes.tiles.box_copies import copy_box
 from sparsec.passes.tiles.division import PRODUCER_REGISTERS, Division, Engine, divide, rings_of
 from sparsec.passes.tiles.kernel_pass import product_of, schedule_of
 from sparsec.passes.tiles.lowering.copies import PROXY_FENCE, BulkCopier, copy_by_threads, group_instruction

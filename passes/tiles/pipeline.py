@@ -14,8 +14,8 @@ from sparsec.ir.storage import Space
 from sparsec.ir.tiles import BoxCopy, LoadTile, TileCopy, TileSchedule
 from sparsec.passes.base import BadOption, Declined, Stage, option
 from sparsec.passes.builder import Names
+from sparsec.passes.tiles.box_copies import NARROWEST_ASYNC_BYTES
 from sparsec.passes.tiles.box_pipeline import BoxPipeliner
-from sparsec.passes.tiles.boxes import NARROWEST_ASYNC_BYTES
 from sparsec.passes.tiles.copy_loops import CopyLoop, TiledLoops, tensor_of
 from sparsec.passes.tiles.division import (
     WARPGROUP,

@@ -14,12 +14,13 @@ from sparsec.ir.steps import Branch
 from sparsec.ir.tiles import TileSchedule
 from sparsec.passes.base import BadOption, Declined, Stage, option
 from sparsec.passes.builder import Names
-from sparsec.passes.tiles import sizes, strips
+from sparsec.passes.tiles import sizes
 from sparsec.passes.tiles.contraction import recognize
 from sparsec.passes.tiles.division import HOST_SCRATCH_BYTES, REGISTER_FILE
 from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome
 from sparsec.passes.tiles.preparation import Preparation
 from sparsec.passes.tiles.products import LeftOperand, TiledProduct
+from sparsec.passes.tiles.strip_mining import strip_mine
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Tile(KernelPass):
         except Declined as reason:
             if not self.sizes:
                 raise
-            body, what = strips.strip_mine(kernel.body, dict(self.sizes), names)
+            body, what = strip_mine(kernel.body, dict(self.sizes), names)
             return (replace(kernel, body=body),), f"{what}; not as a product of tiles, since {reason}"
 
     def _tile_product(self, kernel: Kernel, target: Target, names: Names) -> Outcome:

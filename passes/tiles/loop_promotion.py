@@ -36,9 +36,9 @@ from sparsec.passes.base import Declined
 from sparsec.passes.builder import Builder, Names
 from sparsec.passes.loop.strides import MemoryAccess, memory_accesses
 from sparsec.passes.tiles.box_copies import copy_box, each_element
-from sparsec.passes.tiles.division import require_scratch
 from sparsec.passes.tiles.footprints import Footprint, Strip, footprints, strip_of
 from sparsec.passes.tiles.kernel_pass import Outcome
+from sparsec.passes.tiles.resources import require_scratch
 from sparsec.passes.tiles.strip_mining import capacity, strip_mine
 from sparsec.passes.tiles.workgroups import Workgroup, spread_over_workgroups
 

@@ -49,7 +49,7 @@ from sparsec.passes.builder import Builder, Names
 from sparsec.passes.gpu.collectives import WHOLE_WARP
 from sparsec.passes.loop.nests import map_kernels
 from sparsec.passes.tiles.box_copies import copy_box
-from sparsec.passes.tiles.division import PRODUCER_REGISTERS, Division, Engine, divide, rings_of
+from sparsec.passes.tiles.division import PRODUCER_REGISTERS, Division, Engine, divide
 from sparsec.passes.tiles.kernel_pass import product_of, schedule_of
 from sparsec.passes.tiles.lowering.copies import PROXY_FENCE, BulkCopier, copy_by_threads, group_instruction
 from sparsec.passes.tiles.lowering.fma import FmaUnit
@@ -57,6 +57,7 @@ from sparsec.passes.tiles.lowering.host import HostUnit, pack
 from sparsec.passes.tiles.lowering.mma import MmaUnit
 from sparsec.passes.tiles.lowering.unit import Unit
 from sparsec.passes.tiles.lowering.wgmma import WgmmaUnit
+from sparsec.passes.tiles.resources import rings_of
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from sparsec.passes.builder import Names
 from sparsec.passes.tiles.box_copies import NARROWEST_ASYNC_BYTES
 from sparsec.passes.tiles.box_pipeline import BoxPipeliner
 from sparsec.passes.tiles.copy_loops import CopyLoop, TiledLoops, tensor_of
-from sparsec.passes.tiles.division import (
-    WARPGROUP,
-    Engine,
-    divide,
+from sparsec.passes.tiles.division import WARPGROUP, Engine, divide
+from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome
+from sparsec.passes.tiles.resources import (
+    SIGNAL_BYTES,
     memory_limit,
     registers_needed,
     require_memory,
@@ -28,7 +28,6 @@ from sparsec.passes.tiles.division import (
     require_scratch,
     rings_of,
 )
-from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome
 from sparsec.passes.tiles.slices import with_swizzle
 from sparsec.passes.tiles.stages import Transport, overlapped, specialized
 
@@ -203,7 +202,7 @@ def _with_rings(kernel: Kernel, stages: int, alignment: int) -> Kernel:
 
 def _default_stages(kernel: Kernel, engine: Engine, target: Target) -> int:
     stage = sum(ring.stage_bytes for ring in rings_of(kernel))
-    room = (memory_limit(target) - 2 * 8 * MOST_STAGES) // stage
+    room = (memory_limit(target) - 2 * SIGNAL_BYTES * MOST_STAGES) // stage
     if engine is not Engine.WARPGROUP:  # Small rings let several blocks share a multiprocessor.
         return max(1, min(room, 4 if stage <= 16 << 10 else 3))
     # One block has all the memory. Three of the largest stages hide the latency; lighter steps need more.

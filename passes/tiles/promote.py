@@ -17,9 +17,10 @@ from sparsec.ir.tiles import SWIZZLE_PERIOD, Cooperative, Ring, Slot, StoreTile,
 from sparsec.passes.base import BadOption, Declined, Stage, option
 from sparsec.passes.builder import Names
 from sparsec.passes.tiles import loop_promotion
-from sparsec.passes.tiles.division import WIDEST_PANEL, micro_tile, require_memory, require_registers
+from sparsec.passes.tiles.division import WIDEST_PANEL
 from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome, product_of
 from sparsec.passes.tiles.preparation import COPY_BYTES, Preparation
+from sparsec.passes.tiles.resources import micro_tile, require_memory, require_registers
 from sparsec.passes.tiles.slices import MOST_SLICES, sliced, with_product
 
 

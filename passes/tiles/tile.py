@@ -16,10 +16,11 @@ from sparsec.passes.base import BadOption, Declined, Stage, option
 from sparsec.passes.builder import Names
 from sparsec.passes.tiles import sizes
 from sparsec.passes.tiles.contraction import recognize
-from sparsec.passes.tiles.division import HOST_SCRATCH_BYTES, REGISTER_FILE
+from sparsec.passes.tiles.division import REGISTER_FILE
 from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome
 from sparsec.passes.tiles.preparation import Preparation
 from sparsec.passes.tiles.products import LeftOperand, TiledProduct
+from sparsec.passes.tiles.resources import HOST_SCRATCH_BYTES
 from sparsec.passes.tiles.strip_mining import strip_mine
 
 

@@ -23,10 +23,10 @@ from sparsec.ir.tiles import (
 )
 from sparsec.ir.types import with_lanes
 from sparsec.passes.builder import Builder
-from sparsec.passes.tiles.division import micro_tile
 from sparsec.passes.tiles.lowering.cursors import Cursor, SlotCursor, WindowCursor, cursor, packed, step
 from sparsec.passes.tiles.lowering.epilogue import store_element
 from sparsec.passes.tiles.lowering.unit import Unit
+from sparsec.passes.tiles.resources import micro_tile
 
 
 def pack(b: Builder, copy: TileCopy, target: Target) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from sparsec.ir.loop import (
@@ -139,6 +139,14 @@ class Builder:
         with self.nested() as body:
             yield
         self.add(If(branch.condition, branch.if_true, tuple(body)))
+
+    def unravel(self, number: Expr, indices: Sequence[Index]) -> dict[Index, Expr]:
+        """Name the coordinates of the point that has this number, in row-major order."""
+        point = {}
+        for index in reversed(indices):
+            point[index] = self.let(index.name, number if index == indices[0] else number % index.extent)
+            number = number // index.extent
+        return point
 
     def bisect(self, low: Var, high: Var, is_early: Callable[[Expr], Expr]) -> None:
         """Move two declared bounds until they meet, at the first number between them for which `is_early` fails."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from sparsec.ir.chips import MAX_BLOCK_THREADS, WARP
 from sparsec.ir.loop import Kernel
 from sparsec.ir.program import Program
+from sparsec.ir.scalar import rounded_up
 from sparsec.ir.steps import Steps
 from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
 from sparsec.passes.builder import Names
@@ -42,7 +43,7 @@ class SparseGpuCodegen(SchedulingPass):
         if not program.target.is_gpu:
             remarks.declined(None, "the target is the CPU, for which there is sparse-cpu-codegen")
             return program
-        names, threads = Names(program), -(-self.num_threads // WARP) * WARP
+        names, threads = Names(program), rounded_up(self.num_threads, WARP)
         notes: dict[str, dict[str, None]] = {}
 
         def schedule(kernel: Kernel) -> Steps:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from sparsec.ir.loop import Barrier, Body, For, Kernel, Let, Load, Scratch, Set, Stmt
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, TreeT, find, rewrite, substitute
-from sparsec.ir.scalar import Expr, Var, cast
+from sparsec.ir.scalar import Expr, Var, cast, rounded_up
 from sparsec.ir.storage import Buffer, Space
 from sparsec.ir.tiles import BoxCopy, LoadTile, MultiplyAccumulate, TileCopy
 from sparsec.ir.types import INDEX, DType
@@ -130,7 +130,7 @@ def with_rings(loop: For, copies: list[BoxCopy], stages: int) -> tuple[Body, Cop
 
 def _aligned_length(scratch: Scratch) -> int:
     unit = max(1, scratch.alignment // scratch.buffer.element.bytes)
-    return -(-scratch.length // unit) * unit
+    return rounded_up(scratch.length, unit)
 
 
 def tensor_of(copy: BoxCopy) -> str:

@@ -9,6 +9,7 @@ from sparsec.ir.chips import WARP
 from sparsec.ir.loop import Kernel
 from sparsec.ir.node import find
 from sparsec.ir.program import Target
+from sparsec.ir.scalar import rounded_up
 from sparsec.ir.tiles import Cooperative, LoadTile, Roles, Shape, Slot, Tile, Use
 from sparsec.ir.types import HALF_TYPES, DType
 from sparsec.passes.base import BadOption
@@ -53,7 +54,7 @@ class Division:
     @property
     def launch_registers(self) -> int:
         # Each quarter of a multiprocessor has its own registers, so warps count in fours.
-        return min(THREAD_REGISTERS, REGISTER_FILE // (-(-self.threads // 128) * 128) // 8 * 8)
+        return min(THREAD_REGISTERS, REGISTER_FILE // rounded_up(self.threads, WARPGROUP * WARP) // 8 * 8)
 
     @property
     def moves_registers(self) -> bool:

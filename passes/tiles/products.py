@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from sparsec.ir.loop import Body, Iterations, Load, Offset, Range, Segment, load_index
@@ -43,7 +43,7 @@ from sparsec.ir.tiles import (
 )
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder, Names
-from sparsec.passes.sparsify.layouts import storage_order
+from sparsec.passes.sparsify.layouts import result_of, storage_order
 from sparsec.passes.tiles.contraction import Contraction, is_structured
 from sparsec.passes.tiles.preparation import Preparation, held_extents
 from sparsec.passes.tiles.sizes import Sizes, tile_count
@@ -66,9 +66,9 @@ class LeftOperand:
         """An n-of-m operand that no tensor core takes is multiplied as a dense one."""
         if selected:
             return LeftOperand(access, preparation.selector(access.tensor))
-        return LeftOperand(
-            replace(access, tensor=preparation.expanded(access.tensor)) if is_structured(access) else access
-        )
+        if is_structured(access):
+            return LeftOperand(replace(access, tensor=preparation.expanded(access.tensor)))
+        return LeftOperand(access)
 
 
 class TiledProduct:
@@ -84,7 +84,7 @@ class TiledProduct:
             corner = self._corner(tile)
             b.add(Fill(self.accumulator, constant(0, c.summed_type)))
             found = self._sum_blocks(corner) if c.blocks else self._sum_dense(corner)
-            result = Access(c.statement.target, c.statement.indices)
+            result = result_of(c.statement)
             target = _window(result.tensor.name, result, corner, (c.row, c.column), self.accumulator.shape)
             point = {**corner, c.row: Coordinate(0), c.column: Coordinate(1)}
             b.add(StoreTile(target, self.accumulator, _Epilogue(c, point, found).value(c.statement.value)))
@@ -96,7 +96,7 @@ class TiledProduct:
         number, rows, columns = (cast(count, DType.U32) for count in (tile, rows, columns))  # Wider division is slow.
         corner = {}
         if c.batch:
-            corner = self._unravel(cast(number // (rows * columns), INDEX), c.batch)
+            corner = b.unravel(cast(number // (rows * columns), INDEX), c.batch)
             number = b.let("tile", number % (rows * columns))
         if c.blocks:  # The dense operand is nearly all of the traffic, so one band has all rows.
             row, column = number % rows, number // rows
@@ -108,20 +108,14 @@ class TiledProduct:
         corner[c.column] = b.let(c.column.name, cast(column, INDEX) * self.sizes.columns)
         return corner
 
-    def _unravel(self, number: Expr, indices: Sequence[Index]) -> dict[Index, Expr]:
-        point = {}
-        for index in reversed(indices):
-            point[index] = self.b.let(index.name, number if index == indices[0] else number % index.extent)
-            number = number // index.extent
-        return point
-
     def _sum_dense(self, corner: Point) -> Expr:
-        c, b, (rows, _, depth) = self.contraction, self.b, self.sizes
+        c, b = self.contraction, self.b
+        rows, _, depth = self.sizes
         outer = [index for index in c.reduction.indices if index != c.depth]
         steps = ceil_div(c.depth.extent, depth)
         with b.loop("step", product(index.extent for index in outer) * steps, index=c.depth.name) as step:
             start = b.let(c.depth.name, (step % steps if outer else step) * depth)
-            point = {**corner, **self._unravel(step // steps, outer), c.depth: start}
+            point = {**corner, **b.unravel(step // steps, outer), c.depth: start}
             if self.selector:
                 self._multiply(point, *self._held_windows(point[c.row], start))
             else:
@@ -138,7 +132,8 @@ class TiledProduct:
 
     def _sum_blocks(self, corner: Point) -> Expr:
         """Walk one row of blocks. Returns whether it has any."""
-        c, b, tensor, (rows, _, depth) = self.contraction, self.b, self.left.tensor, self.sizes
+        c, b, tensor = self.contraction, self.b, self.left.tensor
+        rows, _, depth = self.sizes
         assert c.blocks
         row, slices = corner[c.row], c.blocks.depth // depth
         segment = Segment(tensor.positions(1), row // c.blocks.rows, tensor.count(0), tensor.count(1))

@@ -8,6 +8,7 @@ from sparsec.ir.chips import MAX_BLOCK_THREADS, WARP, chip_named
 from sparsec.ir.loop import Kernel, Scratch
 from sparsec.ir.node import find
 from sparsec.ir.program import Target
+from sparsec.ir.scalar import rounded_up
 from sparsec.ir.storage import Space
 from sparsec.ir.tiles import LoadTile, Ring, Shape, Signals, Use
 from sparsec.passes.base import BadOption
@@ -71,7 +72,7 @@ def require_scratch(kernel: Kernel, target: Target, space: Space, option: str) -
     needed = 0
     for each in sorted(find(kernel.body, Scratch), key=lambda each: -each.alignment):
         if each.buffer.space is space or not target.is_gpu:
-            needed += -needed % each.alignment + each.length * each.buffer.element.bytes
+            needed = rounded_up(needed, each.alignment) + each.length * each.buffer.element.bytes
     if needed > memory_limit(target):
         message = f"{kernel.label} needs {needed} bytes of {space.value} memory, but has {memory_limit(target)}"
         raise BadOption(option, message, "choose smaller tiles" + " or fewer stages" * (option == "g2s_stages"))

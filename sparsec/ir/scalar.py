@@ -243,6 +243,10 @@ def ceil_div(count: Expr, size: Expr | int) -> Expr:
     return (count + (size - 1)) // size
 
 
+def rounded_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
 def product(factors: Iterable[Expr]) -> Expr:
     return reduce(operator.mul, factors, ONE)
 

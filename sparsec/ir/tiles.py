@@ -15,7 +15,7 @@ from math import prod
 
 from sparsec.ir.loop import Body, Stmt
 from sparsec.ir.node import Node
-from sparsec.ir.scalar import ZERO, Expr, minimum, product
+from sparsec.ir.scalar import ZERO, Expr, minimum, product, rounded_up
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
 
@@ -104,7 +104,7 @@ class Ring(Node):
 
     @property
     def stage_bytes(self) -> int:
-        return -(-self.tile_bytes // self.stage_alignment) * self.stage_alignment
+        return rounded_up(self.tile_bytes, self.stage_alignment)
 
 
 @dataclass(frozen=True)

@@ -78,8 +78,7 @@ def _run(planned: Planned, program: Program, observer: Observer) -> PassRun:
         result = _apply(pass_, program, remarks)
     except BadOption as refusal:
         raise located(refusal, planned.mention) from None
-    middle = time.perf_counter()
-    observer.timed(pass_.name, middle - start)
+    observer.timed(pass_.name, time.perf_counter() - start)
     is_same = result == program and result.constants.keys() == program.constants.keys()
     run = PassRun(pass_, program, program if is_same else result, tuple(remarks.entries))
     observer.after_pass(run)

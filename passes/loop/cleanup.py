@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -58,9 +59,9 @@ def _count_trips(node: Node) -> Tree:
     """A sum of ones over a loop is the length of its domain."""
     if not isinstance(node, Reduce) or not node.body or not isinstance(loop := node.body[-1], For):
         return node
-    domain, inner = loop.domain, find(node, Accumulate)
-    counts = [Accumulate(each, ONE) for each in node.accumulators if each.monoid is Monoid.SUM]
-    counts = [c for c in counts if c in loop.body and [a for a in inner if a.accumulator == c.accumulator] == [c]]
+    domain, additions = loop.domain, Counter(each.accumulator for each in find(node, Accumulate))
+    sums = (each for each in node.accumulators if each.monoid is Monoid.SUM and additions[each] == 1)
+    counts = [Accumulate(each, ONE) for each in sums if Accumulate(each, ONE) in loop.body]
     if not counts or domain.step != ONE or not set(find(domain, Var)).isdisjoint(defined_in(node)):
         return node
     length = domain.stop - domain.start if isinstance(domain, Segment) else maximum(domain.stop - domain.start, 0)

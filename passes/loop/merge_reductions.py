@@ -124,7 +124,8 @@ class _Merger:
         for outer in [each for each in done if isinstance(each, Reduce) and _header(each) and self.is_steady(each)]:
             moving: list[Stmt] = [outer]
             for statement in done[done.index(outer) + 1 :]:
-                moving += [statement] if _needs([statement], moving) else []
+                if _needs([statement], moving):
+                    moving.append(statement)
             place = next((at for at, inner in enumerate(loop.body) if _header(inner) == _header(outer)), None)
             if place is None or not all(isinstance(each, Let) and self.is_steady(each) for each in moving[1:]):
                 continue
@@ -144,20 +145,17 @@ def _without_twins(statement: Stmt) -> tuple[Stmt, dict[Var, Var]]:
     """Of accumulators that are given the same values in one body, keep the first. Say which stands for which."""
     if not isinstance(statement, Reduce):
         return statement, {}
-    additions = find(statement, Accumulate)
-    counts = Counter(addition.accumulator for addition in additions)
+    counts = Counter(addition.accumulator for addition in find(statement, Accumulate))
+    added_once = {each for each in statement.accumulators if counts[each] == 1}
     bodies = [each.body for each in find(statement, For)] + [each.if_true for each in find(statement, If)]
     twins: dict[Accumulator, Accumulator] = {}
     for body in bodies:
         firsts: dict[object, Accumulator] = {}
         for each in body:
-            if (
-                isinstance(each, Accumulate)
-                and each.accumulator in statement.accumulators
-                and counts[each.accumulator] == 1
-            ):
+            if isinstance(each, Accumulate) and each.accumulator in added_once:
                 first = firsts.setdefault((each.accumulator.monoid, each.value), each.accumulator)
-                twins |= {each.accumulator: first} if first != each.accumulator else {}
+                if first != each.accumulator:
+                    twins[each.accumulator] = first
     kept = tuple(each for each in statement.accumulators if each not in twins)
     body = rewrite(
         statement.body, lambda node: () if isinstance(node, Accumulate) and node.accumulator in twins else node

@@ -23,9 +23,17 @@ from sparsec.ir.scalar import (
     constant,
     select,
 )
-from sparsec.ir.support import Somewhere, Support, counts_zeros, sparse_patterns, support, visited_support
+from sparsec.ir.support import (
+    Somewhere,
+    Support,
+    can_annihilate,
+    counts_zeros,
+    sparse_patterns,
+    support,
+    visited_support,
+)
 from sparsec.ir.tensor import Access, Index, Reduction, Where
-from sparsec.ir.types import INDEX, DType, Kind
+from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
 from sparsec.passes.sparsify.levels import Cursor, dense_position
 from sparsec.passes.sparsify.nest import Nest
@@ -94,8 +102,8 @@ class Emitter:
                 return cast(self.value(operand, scope), to)
             case Binary(op, left, right):
                 result = binary(op, self.value(left, scope), self.value(right, scope))
-                if op in (BinaryOp.MUL, BinaryOp.DIV) and expr.type.element.kind >= Kind.REAL:
-                    return select(scope.may_hold(support(expr)), result, 0)  # An absent zero annihilates a NaN.
+                if can_annihilate(expr):
+                    return select(scope.may_hold(support(expr)), result, 0)
                 return result
         return map_children(expr, lambda child: self.value(child, scope) if isinstance(child, Expr) else child)
 

@@ -8,9 +8,8 @@ from dataclasses import replace
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import Node, children, find, rewrite, substitute
 from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Const, factors_of
-from sparsec.ir.support import Somewhere, leaves, sparse_patterns, support
+from sparsec.ir.support import Somewhere, can_annihilate, leaves, sparse_patterns, support
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, free_indices
-from sparsec.ir.types import Kind
 from sparsec.passes.builder import Names
 from sparsec.passes.sparsify.layouts import is_affordable, result_of, storage_order, temporary
 from sparsec.passes.sparsify.ordering import Plan, Planner
@@ -86,7 +85,7 @@ def _holder(
 def _annihilates(reduction: Reduction, statement: Assign) -> bool:
     """Whether the reduction, where it meets no entry, may have to silence a NaN or a zero divisor."""
     for node in find(statement.value, Binary):
-        if node.op in (BinaryOp.MUL, BinaryOp.DIV) and node.type.element.kind >= Kind.REAL:
+        if can_annihilate(node):
             pairs = [(node.left, node.right), (node.right, node.left)][: 1 + (node.op is BinaryOp.MUL)]
             if any(reduction in find(mine, Reduction) and not isinstance(other, Const) for mine, other in pairs):
                 return True

@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 
 from sparsec.ir.node import Node, children, find, rewrite, substitute, walk
 from sparsec.ir.program import Program
-from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Const, Expr, Select, constant
-from sparsec.ir.support import EVERYWHERE, leaves, sparse_patterns, support
+from sparsec.ir.scalar import TRUE, Binary, Const, Expr, Select, constant
+from sparsec.ir.support import EVERYWHERE, can_annihilate, leaves, sparse_patterns, support
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, free_indices
-from sparsec.ir.types import Kind
 from sparsec.passes.base import Declined
 from sparsec.passes.builder import Names
 from sparsec.passes.sparsify.costs import CostModel
@@ -88,15 +87,15 @@ def _would_annihilate(consumer: Assign, values: dict[Access, Expr]) -> bool:
     """Whether a zero that the dense producer stored would now be absent, and silence a NaN or a zero divisor."""
     if all(support(value) == EVERYWHERE for value in values.values()):
         return False
-    products = (node for node in find(consumer, Binary) if node.op in (BinaryOp.MUL, BinaryOp.DIV))
     return any(
-        product.type.element.kind >= Kind.REAL
-        and not any(
-            isinstance(side, Const) and 0 < abs(side.value) < math.inf for side in (product.left, product.right)
-        )
-        and support(substitute(product, values)) != support(product)
-        for product in products
+        support(substitute(product, values)) != support(product)
+        for product in find(consumer, Binary)
+        if can_annihilate(product) and not any(map(_is_tame, (product.left, product.right)))
     )
+
+
+def _is_tame(factor: Expr) -> bool:
+    return isinstance(factor, Const) and 0 < abs(factor.value) < math.inf
 
 
 def _as_stored(value: Expr) -> Expr:

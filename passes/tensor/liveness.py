@@ -71,8 +71,9 @@ def reading_originals(steps: Steps, originals: dict[str, TensorDecl] | None = No
     known = dict(originals or {})
 
     def original(node: Node) -> Node:
-        is_copy = isinstance(node, Access) and node.tensor.name in known
-        return replace(node, tensor=known[node.tensor.name]) if isinstance(node, Access) and is_copy else node
+        if isinstance(node, Access) and node.tensor.name in known:
+            return replace(node, tensor=known[node.tensor.name])
+        return node
 
     changed: list[Step] = []
     for step in steps:

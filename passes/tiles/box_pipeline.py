@@ -29,13 +29,13 @@ class BoxPipeliner:
             return node
         if not isinstance(node, For | While):
             return map_children(node, lambda child: self.visit(child, within))
-        copies = [each for each in node.body if isinstance(each, BoxCopy)]
-        if isinstance(node, While) or all(obstacle_to_running_ahead(copy, node) for copy in copies):
+        all_copies = [each for each in node.body if isinstance(each, BoxCopy)]
+        copies = [copy for copy in all_copies if isinstance(node, For) and not obstacle_to_running_ahead(copy, node)]
+        if isinstance(node, While) or not copies:
             return map_children(node, lambda child: self.visit(child, node))
-        for copy in copies:
-            if obstacle_to_running_ahead(copy, node):
+        for copy in all_copies:
+            if copy not in copies:
                 self.visit(copy, node)
-        copies = [copy for copy in copies if not obstacle_to_running_ahead(copy, node)]
         self.ahead |= dict.fromkeys(map(tensor_of, copies))
         rings, loop = with_rings(node, copies, self.stages)
         # An outer loop comes back to refill the first stages, which the last steps may still be reading.

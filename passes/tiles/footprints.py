@@ -108,9 +108,8 @@ def _certain_accesses(node: Node, loops: tuple[For, ...]) -> Iterator[tuple[Memo
     if isinstance(node, MemoryAccess) and _is_plain(node):
         yield node, loops
     for child in children(node):
-        yield from _certain_accesses(
-            child, (*loops, node) if isinstance(node, For) and isinstance(child, Stmt) else loops
-        )
+        around = (*loops, node) if isinstance(node, For) and isinstance(child, Stmt) else loops
+        yield from _certain_accesses(child, around)
 
 
 def _is_plain(access: MemoryAccess) -> bool:

@@ -70,9 +70,10 @@ def promote(kernel: Kernel, request: Request, target: Target, names: Names) -> O
     if not promoter.promoted:
         wanted = " or ".join(request.operands) or "a reused operand"
         raise Declined(f"no access to {wanted} stays within a box that is known before its strips run")
-    require_scratch(replace(kernel, body=body), target, request.space, "operands")
+    kernel = replace(kernel, body=body, schedule=None, grid=group.grid) if group else replace(kernel, body=body)
+    require_scratch(kernel, target, request.space, "operands")
     what = f"copies strips of {' and '.join(promoter.promoted)} to {request.space.value} memory"
-    return (replace(kernel, body=body, schedule=None, grid=group.grid) if group else replace(kernel, body=body),), what
+    return (kernel,), what
 
 
 def _coordinates_threads(node: Node) -> bool:

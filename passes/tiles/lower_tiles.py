@@ -185,9 +185,8 @@ class _GpuLowering(_Lowering):
     def statement(self, statement: Stmt) -> None:
         match statement:
             case For(_, domain, body, Iterations.PARALLEL) if self.division.producer_warps:
-                self.b.add(
-                    replace(statement, domain=Range(BLOCK, domain.stop, BLOCKS), body=self.nested(body), unroll=1)
-                )
+                own_tiles = Range(BLOCK, domain.stop, BLOCKS)
+                self.b.add(replace(statement, domain=own_tiles, body=self.nested(body), unroll=1))
             case Roles():
                 self._roles(statement)
             case TileCopy():

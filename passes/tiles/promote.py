@@ -82,18 +82,18 @@ class Promote(KernelPass):
         if any(isinstance(operand, Cooperative) for operand in operands.values()):
             raise Declined("its operands are in registers already")
         windows = {use: operand for use, operand in operands.items() if isinstance(operand, Window)}
-        chosen = {use: window for use, window in windows.items() if self._names(window.tensor)}
+        chosen = {use: window for use, window in windows.items() if self._is_wanted(window.tensor)}
         if chosen:
             return chosen
         if not windows:
             raise Declined("its operands are promoted already")
         result = find(kernel.body, StoreTile)[0].target.tensor
-        if self._names(result):
+        if self._is_wanted(result):
             raise Declined(f"the tile of {result} is summed in private memory already, and copied back once")
         hint = did_you_mean(self.operands[0], [window.tensor for window in windows.values()])
         raise Declined(f"{', '.join(self.operands)} is no operand of its product" + (f"; {hint}" if hint else ""))
 
-    def _names(self, tensor: str) -> bool:
+    def _is_wanted(self, tensor: str) -> bool:
         return not self.operands or spelled(tensor) in self.operands
 
     def _ring(self, window: Window, use: Use, sums: Cooperative, space: Space, target: Target, names: Names) -> Ring:

@@ -14,6 +14,7 @@ from sparsec.ir.steps import PROCESSORS
 from sparsec.ir.types import HALF_TYPES, DType
 from sparsec.passes.base import Declined
 from sparsec.passes.tiles.contraction import Contraction, is_structured
+from sparsec.passes.tiles.preparation import COPY_BYTES
 
 NARROWEST = 8
 """Below this, a product is closer to a few matrix-vector products, which the general schedulers do better."""
@@ -91,8 +92,8 @@ def _granules(contraction: Contraction, target: Target) -> Sizes:
         return Sizes(1, 1, 1)
     if has_selector(contraction, target):
         return Sizes(16, 16, 32)
-    # Each side must hold whole 16-byte copies.
-    granule = max(NARROWEST, 16 // min(contraction.left.type.bytes, contraction.right.type.bytes))
+    # Each side must hold whole copies.
+    granule = max(NARROWEST, COPY_BYTES // min(contraction.left.type.bytes, contraction.right.type.bytes))
     return Sizes(granule, granule, granule)
 
 

@@ -9,6 +9,7 @@ from sparsec.ir.node import Node, Tree, find, rewrite, substitute
 from sparsec.ir.tiles import Cooperative, LoadTile, MultiplyAccumulate, Operand, Ring, Use
 from sparsec.passes.builder import Names
 from sparsec.passes.tiles.kernel_pass import product_of
+from sparsec.passes.tiles.preparation import COPY_BYTES
 
 MOST_SLICES = 64
 """Slices are written out one by one, so their number bounds the size of the code."""
@@ -48,5 +49,5 @@ def with_swizzle(kernel: Kernel, swizzled: bool) -> Kernel:
     factors = [load.source for load in loads if load.target.use is not Use.SELECTOR]
     product = product_of(kernel)
     rings = find((*factors, product.left, product.right), Ring)
-    changed = {ring: replace(ring, swizzled=swizzled and ring.panel_bytes > 16) for ring in rings}
+    changed = {ring: replace(ring, swizzled=swizzled and ring.panel_bytes > COPY_BYTES) for ring in rings}
     return replace(kernel, body=substitute(kernel.body, changed))

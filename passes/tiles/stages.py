@@ -53,7 +53,8 @@ def _loading_ahead(loop: CopyLoop, buffers: int, names: Names) -> Body:
     slices = _rotated(loop, buffers, names)
     statements: list[Stmt] = [load for each in slices[: buffers - 1] for load in each.loads]
     for number, each in enumerate(slices):
-        statements += [load for later in slices[number + buffers - 1 :][:1] for load in later.loads]
+        if (ahead := number + buffers - 1) < len(slices):
+            statements += slices[ahead].loads
         statements.append(each.product)
     return tuple(statements)
 

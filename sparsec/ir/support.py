@@ -9,7 +9,7 @@ from functools import lru_cache
 from sparsec.ir.node import Tree, find, unexpected
 from sparsec.ir.scalar import ON_INTEGERS, TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, UnaryOp, Var
 from sparsec.ir.tensor import Access, Index, Reduction, Where
-from sparsec.ir.types import INDEX
+from sparsec.ir.types import INDEX, Kind
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,11 @@ def presence(expr: Unary | Binary | Cast) -> Presence:
 
 
 @lru_cache(maxsize=4096)  # The cost model asks again and again.
+def can_annihilate(expr: Binary) -> bool:
+    """Whether it matters here that an operand is absent and not a stored zero: it silences a NaN or a zero divisor."""
+    return expr.op in (BinaryOp.MUL, BinaryOp.DIV) and expr.type.element.kind >= Kind.REAL
+
+
 def support(expr: Expr) -> Support:
     """A condition that holds wherever `expr` is not absent."""
     match expr:

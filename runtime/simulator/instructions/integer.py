@@ -7,6 +7,7 @@ import numpy as np
 
 from sparsec.runtime.simulator.batch import Batch, Group, Unit
 from sparsec.runtime.simulator.decoder import Action, Builder, Decoder
+from sparsec.runtime.simulator.errors import Fault
 from sparsec.runtime.simulator.scalars import S32, TYPES, U32, UNSIGNED, Array, Scalar, bits_of, poison
 
 _LOW_HALF = np.uint64(0xFFFFFFFF)
@@ -37,6 +38,8 @@ def _product(decoder: Decoder) -> tuple[Callable[[Array, Array], Array], Scalar,
     """The function, and the types of its result and its factors."""
     part, scalar = decoder.require("lo", "hi", "wide"), decoder.take_type()
     if part == "wide":
+        if scalar.bits not in (16, 32):
+            raise Fault("unknown instruction: .wide takes 16 or 32 bits")
         wide = _doubled(scalar)
         return lambda a, b: a.astype(wide.dtype) * b, wide, scalar
     return (np.multiply if part == "lo" else partial(_high_product, scalar)), scalar, scalar

@@ -136,6 +136,7 @@ def test_global_traffic_is_counted():
         ("ld.global.u32 %r0, [%d5];", "misaligned|out of bounds"),
         ("ld.global.v2.u32 {%r0, %r1}, [%my0];", "misaligned"),
         ("frob.u32 %r0, %r1;", "`frob.u32 %r0, %r1`: unknown instruction"),
+        ("mul.wide.u64 %r0, %r1, %r1;", "unknown instruction: .wide"),
         ("add.fast.u32 %r0, %r1, %r1;", "unknown instruction: .fast"),
         ("add.u64 %r0, %r1, %r1;", "does not fit"),
         ("add.u32 %r0, %r1;", "operands"),

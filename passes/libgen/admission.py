@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from sparsec.ir.encodings import CSR, Encoding
+from sparsec.ir.encodings import CSR, Encoding, Structured
 from sparsec.ir.library import Algorithm, Layout, Routine
 from sparsec.ir.node import find
 from sparsec.ir.notation import format_encoding, format_expr
@@ -16,7 +16,7 @@ from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where
 from sparsec.ir.types import HALF_TYPES, DType
 from sparsec.passes.base import Declined
 from sparsec.passes.libgen.factors import stored
-from sparsec.passes.libgen.formats import format_of, is_structured, is_two_four
+from sparsec.passes.libgen.formats import format_of, is_two_four
 from sparsec.passes.libgen.matching import Product, is_sampled_product
 from sparsec.passes.sparsify.layouts import is_affordable, result_of, storage_order
 
@@ -58,7 +58,9 @@ def admitted(product: Product, statement: Assign, deterministic: bool) -> Admitt
     a = sparse_operand(product)
     if not is_affordable(product.row, statement):
         raise Declined(f"a dense result along {product.row.name} might be far larger than {a.tensor.name} itself")
-    return _two_four(product, a) if is_structured(a.tensor) else _sparse_times_dense(product, a, deterministic)
+    if isinstance(a.tensor.encoding.levels[-1].format, Structured):
+        return _two_four(product, a)
+    return _sparse_times_dense(product, a, deterministic)
 
 
 def sparse_operand(product: Product) -> Access:
@@ -97,9 +99,11 @@ def _sparse_times_dense(product: Product, a: Access, deterministic: bool) -> Adm
 
 def _algorithms(routine: Routine, layout: Layout, deterministic: bool) -> tuple[Algorithm, Algorithm]:
     if layout in (Layout.BSR, Layout.SELL):
-        return (Algorithm[f"{layout.name}_ALG1"],) * 2
+        return (Algorithm.BSR_ALG1 if layout is Layout.BSR else Algorithm.SELL_ALG1,) * 2
+    if routine is Routine.SPMV and layout is Layout.COO:
+        return (Algorithm.COO_ALG2 if deterministic else Algorithm.COO_ALG1,) * 2
     if routine is Routine.SPMV:
-        return (Algorithm[f"{layout.name}_ALG{1 + deterministic}"],) * 2
+        return (Algorithm.CSR_ALG2 if deterministic else Algorithm.CSR_ALG1,) * 2
     if layout is Layout.COO:
         return (Algorithm.COO_ALG2,) * 2 if deterministic else (Algorithm.COO_ALG4, Algorithm.COO_ALG1)
     return (Algorithm.CSR_ALG3,) * 2 if deterministic else (Algorithm.CSR_ALG2, Algorithm.CSR_ALG1)

@@ -49,7 +49,8 @@ class Emitter:
     def dense_result(self, admitted: Admitted, addend: Addend | None = None, keep_gaps: bool = False) -> Expr:
         """With `keep_gaps`, the value is marked with one of `gaps`."""
         found = admitted.product
-        a, conjugated = sparse_operand(found), bool((plain := stored(found.a)) and plain.conjugated)
+        a, plain = sparse_operand(found), stored(found.a)
+        conjugated = plain is not None and plain.conjugated
         if not a.tensor.name:
             a = self._held(found.a, (found.row, found.inner), a.tensor.encoding)
         is_two_four = found.routine is Routine.TWO_FOUR
@@ -91,7 +92,8 @@ class Emitter:
         rows, _ = self._dense(found.a, found.inner, (found.row,), admitted)
         b, _ = self._dense(found.b, found.inner, found.columns, admitted)
         a = replace(rows, matrix=_transpose(rows.matrix))
-        self.algorithm, key = Algorithm.DEFAULT, (a, b, mask.tensor, found.scale)
+        self.algorithm = Algorithm.DEFAULT
+        key = a, b, mask.tensor, found.scale
         if key not in self._sampled:  # Fusion may have written one product out several times.
             result = replace(mask.tensor, name=self._fresh(), dtype=found.a.type.element)
             share_pattern(self.steps, result, mask.tensor)
@@ -104,7 +106,8 @@ class Emitter:
         return Access(self._sampled[key], mask.subscripts, like=mask.tensor)
 
     def sparse_result(self, admitted: Admitted) -> Access:
-        found, self.algorithm = admitted.product, Algorithm.DEFAULT
+        found = admitted.product
+        self.algorithm = Algorithm.DEFAULT
         (column,) = found.columns
         a = self._csr(found.a, found.row, found.inner, sparse_operand(found).tensor.encoding)
         b = self._csr(found.b, found.inner, column, a.encoding)
@@ -170,7 +173,8 @@ class Emitter:
         beta: float = 0.0,
         entries: Var | None = None,
     ) -> Analyse:
-        plan, (a, b, c) = self.steps.names.buffer("plan", DType.U8), (operand.matrix for operand in operands)
+        plan = self.steps.names.buffer("plan", DType.U8)
+        a, b, c = (operand.matrix for operand in operands)
         how = found.routine, self.algorithm, operation
         return Analyse(plan, *how, a, b, c, found.scale, beta, read, entries, self.statement.label)
 
@@ -180,7 +184,7 @@ class Emitter:
 
     def _unless_empty(self, analyse: Analyse, steps: Steps, otherwise: Steps) -> None:
         """Sizes of zero have crashed the library. A matrix with entries has rows and columns."""
-        matrices = (analyse.a, analyse.b, analyse.c)[: 2 if analyse.entries else 3]
+        matrices = (analyse.a, analyse.b) if analyse.entries else (analyse.a, analyse.b, analyse.c)
         sparse = [matrix for matrix in matrices if not matrix.layout.is_dense]
         sizes = [size for matrix in matrices for size in (matrix.rows, matrix.columns)]
         known = [ONE, *(size for matrix in sparse for size in (matrix.rows, matrix.columns))]

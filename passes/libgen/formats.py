@@ -11,7 +11,6 @@ from sparsec.ir.encodings import (
     Level,
     Singleton,
     Sliced,
-    Structured,
     Whole,
     WithinBlock,
     nm,
@@ -24,7 +23,7 @@ from sparsec.passes.base import Declined
 
 
 @dataclass(frozen=True)
-class Format:
+class LibraryFormat:
     """What cuSPARSE sees in a tensor's buffers. For `csc` and its kin, that is the transpose: `major` is then 1."""
 
     matrix: Matrix
@@ -40,17 +39,13 @@ class Format:
         return equal(matrix.rows % matrix.block, 0) & equal(matrix.columns % matrix.block, 0)
 
 
-def format_of(tensor: TensorDecl) -> Format:
+def format_of(tensor: TensorDecl) -> LibraryFormat:
     layout, block = _layout(tensor)
     _check_widths(tensor, layout)
     major = tensor.encoding.levels[0].axis.dimension
     first = tensor.coordinates(0) if layout is Layout.COO else tensor.positions(1)
     matrix = Matrix(layout, tensor.dtype, tensor.shape[major], tensor.shape[1 - major], tensor.count(1), block)
-    return Format(matrix, (first, tensor.coordinates(1)), major)
-
-
-def is_structured(tensor: TensorDecl) -> bool:
-    return isinstance(tensor.encoding.levels[-1].format, Structured)
+    return LibraryFormat(matrix, (first, tensor.coordinates(1)), major)
 
 
 def is_two_four(tensor: TensorDecl) -> bool:

@@ -32,7 +32,7 @@ def with_calls(statement: Assign, names: Names, deterministic: bool, remarks: Re
     steps = StepBuilder(names, statement.label)
     extraction = _Extraction(statement, deterministic, Emitter(steps, statement))
     value = extraction.whole() or extraction.epilogue()
-    for reason in extraction.refusals or ([] if extraction.calls else extraction.misses or ["it holds no sum"]):
+    for reason in extraction.reasons():
         remarks.declined(statement.label, reason)
     if not extraction.calls:
         return (statement,)
@@ -72,6 +72,12 @@ class _Extraction:
     refusals: dict[str, None] = field(default_factory=dict)
     misses: dict[str, None] = field(default_factory=dict)
     """Refusals of sums without a sparse operand, which are no news once anything was called."""
+
+    def reasons(self) -> list[str]:
+        """Why sums were left to generated code."""
+        if self.refusals or self.calls:
+            return list(self.refusals)
+        return list(self.misses) or ["it holds no sum"]
 
     def whole(self) -> Expr | None:
         """The result, if one call can write it: as `alpha * a * b + beta * addend`, with literals for the numbers."""
@@ -193,11 +199,15 @@ def _as_update(statement: Assign) -> tuple[Reduction, float, Addend | None] | No
         term, plain = factors[0].value, stored(factors[0].value)
         if isinstance(term, Reduction):
             products.append((term, scale))
-        elif plain and not plain.conjugated and plain.access.type is target.dtype:
-            addends += [Addend(plain.access, scale)] * same_layout(plain.access, result_of(statement))
+        elif plain and not plain.conjugated and _is_stored_like(plain.access, result_of(statement)):
+            addends.append(Addend(plain.access, scale))
     if len(products) != 1 or len(addends) != len(terms) - 1:
         return None
     return *products[0], addends[0] if addends else None
+
+
+def _is_stored_like(access: Access, result: Access) -> bool:
+    return access.type is result.type and same_layout(access, result)
 
 
 def _may_be_wild(expr: Expr) -> bool:

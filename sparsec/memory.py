@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from sparsec.diagnostics import Error
+from sparsec.wording import memory_size
 
 _ALWAYS_FITS = 1 << 24
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -24,7 +25,7 @@ def require_memory(nbytes: int, what: str) -> None:
         return
     limit, source = min(_limits())
     if nbytes > limit:
-        raise Error(f"{what} needs {_amount(nbytes)} of memory, but {source} {_amount(limit)}")
+        raise Error(f"{what} needs {memory_size(nbytes)} of memory, but {source} {memory_size(limit)}")
 
 
 def require_dense(shape: Sequence[int], dtype: np.dtype[Any]) -> None:
@@ -44,10 +45,3 @@ def _limits() -> Iterator[tuple[int, str]]:
         with suppress(OSError):
             cap -= page * int(Path("/proc/self/statm").read_text().split()[0])
         yield max(cap, 0), "this process's address-space limit leaves"
-
-
-def _amount(nbytes: int) -> str:
-    for power, unit in enumerate(("MiB", "GiB", "TiB", "PiB", "EiB"), start=2):
-        if nbytes < 1024 ** (power + 1):
-            return f"{nbytes / 1024**power:.1f} {unit}"
-    return "over 1000 EiB"

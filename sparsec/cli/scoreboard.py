@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from sparsec.cli.amounts import duration, rate
 from sparsec.cli.console import table
 from sparsec.cli.plots import new_figure
 from sparsec.measure.contest import Absence, Result
 from sparsec.measure.work import Work
+from sparsec.wording import duration, prefixed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,10 +44,10 @@ class Scoreboard:
 
     def text(self) -> str:
         heading = ("", "time", "relative", "bandwidth", "of ceiling", "flop rate", "error", "preparation", "by")
-        ceiling = f"; a copy kernel reaches {rate(self.ceiling, 'B/s')}" if self.ceiling else ""
+        ceiling = f"; a copy kernel reaches {prefixed(self.ceiling, 'B/s')}" if self.ceiling else ""
         lines = [
             f"{self.kernel} on {self.hardware}",
-            f"It must move {rate(self.work.bytes, 'B')} and do {rate(self.work.flops, 'flop')}{ceiling}.",
+            f"It must move {prefixed(self.work.bytes, 'B')} and do {prefixed(self.work.flops, 'flop')}{ceiling}.",
             "",
             table([heading, *map(self._cells, self.results)]),
         ]
@@ -99,7 +99,7 @@ class Scoreboard:
         left.set_title("Time of a run (shorter is better)")
         left.invert_yaxis()
         bandwidths = [self.bandwidth(result) for result in self.results]
-        self._bars(right, bandwidths, [rate(each, "B/s") for each in bandwidths], "B/s", self.ceiling)
+        self._bars(right, bandwidths, [prefixed(each, "B/s") for each in bandwidths], "B/s", self.ceiling)
         right.set_title("Bandwidth, of the bytes that must move")
         return figure
 
@@ -113,9 +113,9 @@ class Scoreboard:
             result.name,
             duration(result.seconds),
             self._slowdown(result),
-            rate(self.bandwidth(result), "B/s"),
+            prefixed(self.bandwidth(result), "B/s"),
             "-" if share is None else f"{share:.0%}" if share >= 0.095 else f"{share:.1%}",
-            rate(self.work.flops / result.seconds, "flop/s"),
+            prefixed(self.work.flops / result.seconds, "flop/s"),
             f"{result.verdict.largest_error:.2g}" + " WRONG" * (not result.verdict.ok),
             duration(result.preparation),
             result.by + ", on the CPU" * (result.target != self.target),
@@ -134,7 +134,7 @@ class Scoreboard:
             text.set_bbox({"facecolor": "white", "edgecolor": "none", "pad": 1})
         if ceiling:
             axes.axvline(ceiling, color="black", linestyle="--", linewidth=1)
-            axes.set_xlabel(f"dashed: a copy kernel, {rate(ceiling, unit)}")
+            axes.set_xlabel(f"dashed: a copy kernel, {prefixed(ceiling, unit)}")
         axes.set_xlim(0, 1.35 * (max(*lengths, ceiling or 0) or 1))
         axes.xaxis.set_major_locator(MaxNLocator(5))
         axes.xaxis.set_major_formatter(EngFormatter(unit))

@@ -14,6 +14,7 @@ from sparsec.measure.timing import median_time
 from sparsec.measure.trial import Trial
 from sparsec.runtime.cuda.probe import find_gpu
 from sparsec.runtime.targets import open_device
+from sparsec.wording import counted
 
 # It scales as it copies, because a plain copy becomes the driver's, which is slower than a kernel.
 _COPY = "kernel copy(x: f32[N]) -> (y: f32[N]) { y[i] = 2 * x[i] }"
@@ -27,7 +28,7 @@ def hardware_name(target: str) -> str:
     if target == "sim":
         return f"the simulator, on {_processor()}"
     threads = open_device(target).processors
-    return f"{_processor()}, {threads} thread{'s' * (threads != 1)}"
+    return f"{_processor()}, {counted(threads, 'thread')}"
 
 
 def copy_bandwidth(target: str) -> float | None:

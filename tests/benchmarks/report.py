@@ -3,9 +3,9 @@
 import json
 from dataclasses import dataclass, field
 
-from sparsec.cli.amounts import duration, rate
 from sparsec.cli.console import table
 from sparsec.runtime.files import replacing
+from sparsec.wording import duration, prefixed
 from tests.benchmarks.goals import outcome
 
 
@@ -30,7 +30,7 @@ class Report:
 
     def introduce(self, machine):
         self.machine = machine
-        ceiling = f"; a copy kernel moves {rate(machine['bandwidth'], 'B/s')}" if machine["bandwidth"] else ""
+        ceiling = f"; a copy kernel moves {prefixed(machine['bandwidth'], 'B/s')}" if machine["bandwidth"] else ""
         _print(f"{machine['hardware']}{ceiling}")
         if machine["tiny"]:
             _print("The sizes are tiny: results are checked, but the figures mean nothing.")

@@ -10,7 +10,7 @@ from sparsec.cli.console import say, show
 from sparsec.cli.explaining.dry_run import Trace, dry_run
 from sparsec.cli.explaining.remarks import remark_lines
 from sparsec.cli.explaining.schedule import Outline
-from sparsec.cli.explaining.text import Notation, counted, wrapped
+from sparsec.cli.explaining.text import Notation, wrapped
 from sparsec.cli.explaining.work import storage_lines, work_lines
 from sparsec.cli.inputs import Inputs
 from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, seed_option
@@ -22,6 +22,7 @@ from sparsec.driver import Compilation, deep_recursion
 from sparsec.ir.printer import format_declaration
 from sparsec.runtime import targets
 from sparsec.runtime.files import Contents
+from sparsec.wording import counted
 
 _ASSUMED_MULTIPROCESSORS = 128
 

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sparsec.cli.amounts import duration
 from sparsec.cli.console import Status, say, show
 from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, seed_option, tolerance_options
 from sparsec.cli.specs import load_arguments, read_spec
@@ -24,6 +23,7 @@ from sparsec.passes.gpu_target import GpuTarget
 from sparsec.passes.options import format_pass
 from sparsec.passes.sparsifier import Sparsifier
 from sparsec.runtime import targets
+from sparsec.wording import counted, duration
 
 if TYPE_CHECKING:
     from sparsec.tuning.search import Candidate, Search
@@ -130,7 +130,7 @@ def _report(search: Search, start: Candidate, ending: str, is_timed: bool) -> No
     best, default, count = search.best, search.default, len(search.candidates)
     for fault in search.faults:
         say(f"warning: {fault}; that is a bug in sparsec, and the candidate was dropped")
-    say(f"checked {count} schedule{'s' * (count != 1)}, {ending}")
+    say(f"checked {counted(count, 'schedule')}, {ending}")
     if not is_timed:
         say("the simulator has no meaningful time, so nothing was ranked, and this is where the search started")
     elif best is default:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sparsec.cli.explaining.dry_run import Place, Trace
-from sparsec.cli.explaining.text import Notation, clauses, counted, wrapped
+from sparsec.cli.explaining.text import Notation, clauses, wrapped
 from sparsec.ir.library import Analyse, Call
 from sparsec.ir.manifest import Manifest
 from sparsec.ir.node import find
@@ -15,6 +15,7 @@ from sparsec.ir.scalar import TRUE, Const, Expr, Var
 from sparsec.ir.steps import Alias, Allocate, Branch, Check, Define, Launch, Loop, Prepare, Read, Release, Step, Steps
 from sparsec.ir.storage import Buffer
 from sparsec.runtime import dataflow
+from sparsec.wording import counted
 
 _INDENT = "  "
 _LONGEST_PREPARATION = 4

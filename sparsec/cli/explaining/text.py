@@ -84,7 +84,3 @@ def clauses(condition: str) -> str:
 def columns(rows: Iterable[tuple[str, str]], width: int, indent: str) -> Iterator[str]:
     for name, text in rows:
         yield from wrapped(f"{indent}{name:{width}}  ", text)
-
-
-def counted(number: int | str, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}" if isinstance(number, int) else f"{number} {noun}s"

@@ -17,6 +17,7 @@ import numpy as np
 from sparsec.ir.scalar import evaluate
 from sparsec.ir.tensor import Index
 from sparsec.ir.types import HALF_TYPES, DType, Kind
+from sparsec.wording import memory_size
 
 Indices = tuple[Index, ...]
 
@@ -79,7 +80,7 @@ class Algebra:
     def require_room(self, shape: Sequence[int], dtype: DType) -> None:
         if (nbytes := math.prod(shape) * dtype.bytes) > max(self.library.most_bytes, self.given_bytes):
             extents = " x ".join(f"{extent:,}" for extent in shape)
-            raise Unsuited(f"it would take a dense {extents} array, of {nbytes / 2**30:,.1f} GiB")
+            raise Unsuited(f"it would take a dense {extents} array, of {memory_size(nbytes)}")
 
     def along(self, term: Term, indices: Indices) -> Term:
         """With its axes in that order, and one of length 1 for each index that it lacks."""

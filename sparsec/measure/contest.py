@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
@@ -17,6 +17,7 @@ from sparsec.diagnostics import Error, Source, SparsecWarning
 from sparsec.driver import Compilation, Options, compile_source, deep_recursion
 from sparsec.ir.node import find
 from sparsec.ir.steps import Launch
+from sparsec.measure.judging import Judge
 from sparsec.measure.peers.programs import ArrayProgram
 from sparsec.measure.peers.terms import ArrayLibrary, Unsuited
 from sparsec.measure.timing import Timer, median_time, timer_on
@@ -25,8 +26,6 @@ from sparsec.passes.registry import GPU_LIBGEN
 from sparsec.reference import Verdict
 from sparsec.runtime.targets import open_device
 from sparsec.tensor import Array, Tensor
-
-Judge = Callable[[Mapping[str, Tensor | Array]], Verdict]
 
 OURS = "sparsec"
 _WITH_LIBGEN = "sparsifier{enable-gpu-libgen optional}"
@@ -117,9 +116,8 @@ class Contest:
         except ImportError:
             raise Unsuited("on a GPU it needs CuPy, which is not installed") from None
         room = cupy.cuda.runtime.memGetInfo()[0] // 4
-        return self._translated(
-            name, ArrayLibrary("CuPy", cupy, None, room, _GPU_FLOPS, multiplies_halves=True), "cuda"
-        )
+        library = ArrayLibrary("CuPy", cupy, None, room, _GPU_FLOPS, multiplies_halves=True)
+        return self._translated(name, library, "cuda")
 
     def _translated(self, name: str, library: ArrayLibrary, target: str) -> Result:
         start = time.perf_counter()

@@ -2,10 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
-from sparsec.reference import Expected, Verdict, compare
+from sparsec.driver import deep_recursion
+from sparsec.ir.program import Program
+from sparsec.reference import Expected, Verdict, compare, evaluate
 from sparsec.tensor import Array, Tensor
+
+Judge = Callable[[Mapping[str, Tensor | Array]], Verdict]
+
+
+def judge_for(
+    program: Program,
+    inputs: Mapping[str, Tensor | Array],
+    sizes: Mapping[str, int],
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Judge:
+    """Run the reference evaluator once, for all the results that are to be held to it."""
+    with deep_recursion():
+        expected = evaluate(program, inputs, sizes)
+    return partial(judge, expected=expected, rtol=rtol, atol=atol)
 
 
 def judge(

@@ -51,8 +51,7 @@ def least_work(program: Program, inputs: Mapping[str, Tensor | Array], sizes: Ma
     with deep_recursion(), np.errstate(all="ignore"):
         run = _Run({decl.name: given(decl, value, False) for decl, value in data.items()}, known.values)
         run.move(decl for decl in _inputs_of(program.steps) if decl in data)
-        needless = program.steps[-1] if program.steps else None
-        run.steps(program.steps, needless)
+        run.steps(program.steps, last=program.steps[-1] if program.steps else None)
         run.move(program.results)
     return Work(run.bytes, run.flops)
 
@@ -79,20 +78,22 @@ class _Run:
         self._state, self._sizes = state, sizes
         self.bytes = 0
         self.flops: dict[str, int] = {}
-        self._known: dict[object, tuple[object, int]] = {}
-        """A tensor's bytes or a statement's flops, and the patterns that it was worked out for."""
+        # Rounds of a loop mostly meet the same patterns, so each count is kept with those that it was made for.
+        self._flops_by_step: dict[int, tuple[object, int]] = {}
+        self._bytes_by_tensor: dict[TensorDecl, tuple[object, int]] = {}
 
-    def steps(self, steps: Steps, needless: Node | None = None) -> None:
+    def steps(self, steps: Steps, last: Node | None = None) -> None:
+        """Nothing reads what the program's `last` step computes, so only a sparse result's pattern matters."""
         for step in steps:
             if isinstance(step, Repeat):
                 self._repeat(step)
             elif isinstance(step, Assign):
                 evaluator = self._evaluator()
                 patterns = [self._state[decl.name].pattern for decl in _reads(step)]
-                if self._known.get(id(step), (None,))[0] != patterns:
-                    self._known[id(step)] = patterns, _flops(step.value, (), evaluator)
-                self.flops[step.label] = self.flops.get(step.label, 0) + self._known[id(step)][1]
-                if step is not needless or step.target.is_sparse:
+                if self._flops_by_step.get(id(step), (None,))[0] != patterns:
+                    self._flops_by_step[id(step)] = patterns, _flops(step.value, (), evaluator)
+                self.flops[step.label] = self.flops.get(step.label, 0) + self._flops_by_step[id(step)][1]
+                if step is not last or step.target.is_sparse:
                     table = evaluator.table(step.value, step.indices)
                     self._state[step.target.name] = assigned(step.target, table, False)
 
@@ -115,10 +116,13 @@ class _Run:
         if not decl.is_sparse:
             return math.prod(evaluate(extent, self._sizes) for extent in decl.shape) * decl.dtype.bytes
         table = self._state[decl.name]
-        if self._known.get(decl, (None,))[0] is not table.pattern:
+        if self._bytes_by_tensor.get(decl, (None,))[0] is not table.pattern:
             entries = Tensor(table.pattern.columns, table.values.value.astype(decl.dtype.numpy), table.shape)
-            self._known[decl] = table.pattern, sum(array.nbytes for array in pack(decl, entries).arrays.values())
-        return self._known[decl][1]
+            self._bytes_by_tensor[decl] = (
+                table.pattern,
+                sum(array.nbytes for array in pack(decl, entries).arrays.values()),
+            )
+        return self._bytes_by_tensor[decl][1]
 
 
 def _flops(expr: Node, around: Needs, evaluator: Evaluator) -> int:

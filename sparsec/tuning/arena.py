@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sparsec.api import Kernel
 from sparsec.diagnostics import Error
 from sparsec.driver import Compilation
+from sparsec.measure.judging import Judge
 from sparsec.measure.timing import Timer, in_turns
 from sparsec.measure.trial import Trial
-from sparsec.reference import Verdict
 from sparsec.tensor import Array, Tensor
 from sparsec.tuning.moves import short_pipeline
-
-Operands = Mapping[str, Tensor | Array]
 
 _CONFIDENCE = 0.7
 _BURST_SECONDS, _MOST_RUNS_A_BURST = 3e-4, 256
@@ -65,9 +63,9 @@ class Arena:
         self,
         default: Compilation,
         target: str,
-        inputs: Operands,
+        inputs: Mapping[str, Tensor | Array],
         sizes: Mapping[str, int],
-        judge: Callable[[Operands], Verdict],
+        judge: Judge,
     ) -> None:
         self._target, self._inputs, self._sizes, self._judge = target, inputs, sizes, judge
         self._default = self._checked(default)
@@ -76,13 +74,12 @@ class Arena:
     def race(self, candidate: Compilation, budget: float) -> Race:
         """The simulator's time says nothing of a GPU's, so there every candidate that is right ties."""
         if self._latest is None or self._latest[0] is not candidate:
-            self._latest = None
+            self._latest = None  # Its memory is freed before the next one is placed.
             self._latest = candidate, self._checked(candidate)
         if self._target == "sim":
             return Race()
-        default, rival = in_turns(
-            [undisturbed(self._default.time), undisturbed(self._latest[1].time)], budget, fewest=2
-        )
+        timers = [undisturbed(trial.time) for trial in (self._default, self._latest[1])]
+        default, rival = in_turns(timers, budget, fewest=2)
         ratios = tuple(mine / other for mine, other in zip(rival.batches, default.batches, strict=False) if other > 0)
         return Race(ratios or (1.0,), rival.median)
 

@@ -129,6 +129,5 @@ def _has_effect(move: Move, parent: Compilation) -> bool:
     plan = [Planned(replace(each, optional=True)) for each in move.passes]
     with deep_recursion():
         runs = list(run_passes(plan, before, Observer()))
-        return (runs[-1].after if runs else before) != (
-            parent.runs[move.start].after if move.stop > move.start else before
-        )
+        old = parent.runs[move.start].after if move.stop > move.start else before
+        return (runs[-1].after if runs else before) != old

@@ -31,7 +31,8 @@ _OUTER_STRIP, _INNER_STRIPS = 256, (16, 64)
 
 def for_all_statements(run: PassRun, option: Option, processors: int) -> list[Any]:
     if isinstance(run.pass_, SparseCpuCodegen) and option.field == "num_threads":
-        return [option.default, *{max(processors // part, 1): None for part in (2, 4, processors) if processors > 1}]
+        fewer = (max(processors // part, 1) for part in (2, 4, processors) if processors > 1)
+        return [option.default, *dict.fromkeys(fewer)]
     if option.tries is not None:
         return [option.default, *option.tries]
     # A plain flag grants something, as `tf32` does, and that is for the user to do.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 import click
 
@@ -11,7 +10,7 @@ from sparsec.cli.console import Status, say, show
 from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, seed_option, tolerance_options
 from sparsec.cli.plots import check_plot, save_figure
 from sparsec.cli.specs import load_arguments, read_spec
-from sparsec.driver import compile_source, deep_recursion
+from sparsec.driver import compile_source
 from sparsec.runtime import files, targets
 
 
@@ -38,11 +37,10 @@ def command(
     Sparse arguments are bound before the timing starts. A peer that is missing, or cannot do the work, is explained.
     """
     # These are slow to import, and `sparsec --help` imports every command.
-    from sparsec import reference
     from sparsec.cli.scoreboard import Scoreboard
     from sparsec.measure.contest import Absence, Contest, Result
     from sparsec.measure.hardware import copy_bandwidth, hardware_name
-    from sparsec.measure.judging import judge
+    from sparsec.measure.judging import judge_for
     from sparsec.measure.work import least_work
 
     if json_path is not None:
@@ -56,12 +54,9 @@ def command(
 
     say(f"timing {program.name} on {target}")
     ceiling = copy_bandwidth(target)
-    with deep_recursion():
-        verdict_on = partial(
-            judge, expected=reference.evaluate(program, given.values, given.sizes), rtol=rtol, atol=atol
-        )
+    judge = judge_for(program, given.values, given.sizes, rtol, atol)
     work = least_work(program, given.values, given.sizes)
-    outcomes = list(Contest(source, options, compilation, given.values, given.sizes, verdict_on).outcomes())
+    outcomes = list(Contest(source, options, compilation, given.values, given.sizes, judge).outcomes())
     results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
     absences = [outcome for outcome in outcomes if isinstance(outcome, Absence)]
     board = Scoreboard(program.name, target, hardware_name(target), ceiling, work, results, absences)

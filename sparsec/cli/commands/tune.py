@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -18,7 +17,7 @@ from sparsec.cli.console import Status, say, show
 from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, seed_option, tolerance_options
 from sparsec.cli.specs import load_arguments, read_spec
 from sparsec.diagnostics import SparsecWarning
-from sparsec.driver import Compilation, compile_source, deep_recursion
+from sparsec.driver import Compilation, compile_source
 from sparsec.passes.gpu_target import GpuTarget
 from sparsec.passes.options import format_pass
 from sparsec.passes.sparsifier import Sparsifier
@@ -59,8 +58,7 @@ def command(
     Ctrl-C ends the search with the best so far.
     """
     # The reference evaluator is slow to import, and `sparsec --help` imports every command.
-    from sparsec import reference
-    from sparsec.measure.judging import judge
+    from sparsec.measure.judging import judge_for
     from sparsec.tuning.arena import Arena, Race, WrongResult
     from sparsec.tuning.moves import short_pipeline
     from sparsec.tuning.search import Candidate, Search
@@ -69,8 +67,7 @@ def command(
     options = settings.options(source)
     first = compile_source(source, options, settings.tracer)
     given = load_arguments(first, inputs, seed)
-    with deep_recursion():
-        expected = reference.evaluate(first.parsed, given.values, given.sizes)
+    judge = judge_for(first.parsed, given.values, given.sizes, rtol, atol)
 
     def compiled(pipeline: str) -> Compilation:
         return compile_source(source, replace(options, pipeline=pipeline))
@@ -80,9 +77,7 @@ def command(
         warnings.simplefilter("ignore", SparsecWarning)  # A repeat that runs out of rounds would warn in every run.
         default = first if options.pipeline is None else compiled(_default_pipeline(first))
         try:
-            arena = Arena(
-                default, target, given.values, given.sizes, partial(judge, expected=expected, rtol=rtol, atol=atol)
-            )
+            arena = Arena(default, target, given.values, given.sizes, judge)
             search = Search(Candidate(default, Race()), compiled, arena.race, targets.open_device(target).processors)
             start = search.start_from(first)
         except WrongResult as fault:

@@ -106,9 +106,8 @@ class _Instrumenter:
             case Define(scalar):
                 return step, note(scalar)
             case Branch(condition, if_true, if_false):
-                return note(condition), Branch(
-                    condition, self.steps(if_true, (*place, 0)), self.steps(if_false, (*place, 1))
-                )
+                if_true, if_false = self.steps(if_true, (*place, 0)), self.steps(if_false, (*place, 1))
+                return note(condition), Branch(condition, if_true, if_false)
             case Loop(count, test, condition, body):
                 if self._has_consequences(step):
                     self._need({buffer.name for buffer in find(step, Buffer)})

@@ -85,9 +85,8 @@ class ArrayProgram:
             if not isinstance(data, Tensor):
                 operand = xp.asarray(data.astype(element, copy=False))
             elif is_sparse:
-                coords = tuple(
-                    data.coords.astype(index_type(max(data.shape)))
-                )  # SciPy keeps the width that it is given.
+                # SciPy keeps the width that it is given.
+                coords = tuple(data.coords.astype(index_type(max(data.shape))))
                 operand = self._matrix_type(decl)((data.values.astype(element), coords), data.shape)
             else:
                 self._algebra.require_room(data.shape, dtype)

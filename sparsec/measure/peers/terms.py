@@ -163,8 +163,12 @@ class Algebra:
         if any(sparse):
             raise Unsuited(f"the sum over {index.name} is no product of matrices and vectors")
         letters = {other: chr(ord("a") + place) for place, other in enumerate(joined(factors))}
-        *words, result = ("".join(map(letters.__getitem__, each)) for each in (*(f.indices for f in factors), kept))
-        formula, einsum = f"{','.join(words)}->{result}", self.library.xp.einsum
+
+        def word(indices: Indices) -> str:
+            return "".join(letters[index] for index in indices)
+
+        formula = ",".join(word(factor.indices) for factor in factors) + "->" + word(kept)
+        einsum = self.library.xp.einsum
         return Term(kept, lambda: einsum(formula, *[factor.run() for factor in factors], optimize=True))
 
     def _require_time(self, flops: int, dtype: DType) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from sparsec.diagnostics import Error
-from sparsec.ir.chips import CHIPS
+from sparsec.ir.chips import CHIPS, capability_of
 
 _MAJOR, _MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
 _NO_DEVICE = 100
@@ -22,11 +22,11 @@ class Gpu:
     @property
     def chip(self) -> str:
         """The newest chip that we know whose code it runs."""
-        return f"sm_{max(_capability(name) for name in CHIPS if _capability(name) <= self.capability)}"
+        return f"sm_{max(capability_of(name) for name in CHIPS if capability_of(name) <= self.capability)}"
 
     def check_runs(self, chip: str) -> None:
         """The driver compiles PTX for any later chip, unless it is for one chip's own features, as `sm_90a` is."""
-        wanted = _capability(chip)
+        wanted = capability_of(chip)
         if wanted > self.capability or (chip.endswith("a") and wanted != self.capability):
             raise Error(
                 f"the code is for {chip}, which this GPU ({self.name}, sm_{self.capability}) cannot run; "
@@ -54,10 +54,6 @@ def find_gpu() -> Gpu:
         cause = "finds none (see CUDA_VISIBLE_DEVICES)" if fault == _NO_DEVICE else f"fails with error {fault}"
         raise Error(f"no GPU can be used: NVIDIA's driver {cause}; {_ELSEWHERE}")
     gpu = Gpu(name.value.decode(errors="replace"), 10 * major.value + minor.value)
-    if gpu.capability < min(map(_capability, CHIPS)):
+    if gpu.capability < min(map(capability_of, CHIPS)):
         raise Error(f"no GPU can be used: {gpu.name} (sm_{gpu.capability}) is too old; {_ELSEWHERE}")
     return gpu
-
-
-def _capability(chip: str) -> int:
-    return int(chip.removeprefix("sm_").rstrip("af"))

@@ -1,4 +1,4 @@
-"""A strict simulator of PTX, for sm_80 to sm_90a. docs/simulator.md says what it checks and how."""
+"""A strict simulator of PTX. docs/simulator.md says what it checks and how."""
 
 from sparsec.runtime.simulator.batch import MULTIPROCESSORS
 from sparsec.runtime.simulator.device import Module, Simulator

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.ir.chips import CHIPS
+from sparsec.ir.chips import CHIPS, MAX_BLOCK_THREADS, capability_of
 from sparsec.runtime.simulator.batch import MULTIPROCESSORS, Batch, Launch
 from sparsec.runtime.simulator.errors import Fault, SimulationError
 from sparsec.runtime.simulator.memory import Memory, Region
@@ -22,9 +22,8 @@ from sparsec.runtime.simulator.statistics import Statistics
 from sparsec.runtime.simulator.tensor_map import TensorMap
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
-_MAX_THREADS = 1024
 _MAX_STATIC_SHARED_BYTES = 48 << 10
-_MAX_SHARED_BYTES = {int(name[3:].rstrip("a")): chip.shared_bytes for name, chip in CHIPS.items()}
+_MAX_SHARED_BYTES = {capability_of(name): chip.shared_bytes for name, chip in CHIPS.items()}
 # A batch is wide enough to hide the interpreter's cost, and small enough for its state to stay near the cache.
 _BATCH_THREADS = 1 << 15
 _BATCH_THREADS_WITH_WIDE_CLOCKS = 1 << 12
@@ -175,7 +174,7 @@ def _check_limits(program: Program, chip: int, grid: tuple[int, ...], threads: i
     directives = program.kernel.directives
     if not all(1 <= extent <= limit for extent, limit in zip(grid, _MAX_GRID, strict=True)):
         raise Fault(f"the grid {grid} is outside the limits of (1, 1, 1) to {_MAX_GRID}")
-    most_threads = min(_MAX_THREADS, directives.get("maxntid", _MAX_THREADS))
+    most_threads = min(MAX_BLOCK_THREADS, directives.get("maxntid", MAX_BLOCK_THREADS))
     if not 1 <= threads <= most_threads:
         raise Fault(f"{threads} threads a block are outside the limits of 1 to {most_threads}")
     if threads != directives.get("reqntid", threads):

@@ -43,6 +43,11 @@ CHIPS = {
 }
 
 
+def capability_of(chip: str) -> int:
+    """90 for `sm_90` and for `sm_90a`."""
+    return int(chip.removeprefix("sm_").rstrip("af"))
+
+
 def chip_named(name: str) -> Chip:
     if name not in CHIPS:
         raise Error(f"unknown GPU chip {name!r}; the known ones are {', '.join(CHIPS)}")

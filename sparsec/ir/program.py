@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from sparsec.ir.chips import capability_of
 from sparsec.ir.node import Node
 from sparsec.ir.steps import Steps
 from sparsec.ir.storage import TensorDecl
@@ -27,7 +28,7 @@ class Target:
     @property
     def capability(self) -> int:
         """80 for `sm_80`, and 0 for the host."""
-        return int(self.chip.removeprefix("sm_").rstrip("af")) if self.chip else 0
+        return capability_of(self.chip) if self.chip else 0
 
 
 @dataclass(frozen=True)

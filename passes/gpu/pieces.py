@@ -85,13 +85,12 @@ def _list_work(steps: StepBuilder, segment: Segment, work: WorkList, length: Exp
     rows = segment.parents
     firsts, ranks = steps.allocate("firsts", rows + 1), steps.allocate("ranks", rows + 1)
     classes, order = steps.allocate("classes", rows, DType.U8), steps.names.buffer("order", INDEX)
-    with steps.for_each("class_rows", rows, schedule=teams) as (code, row):
-        entries = code.let("entries", row_length(segment, row))
+    with steps.for_each("class_rows", rows, schedule=teams) as (code, each):
+        entries = code.let("entries", row_length(segment, each))
         is_cut, shortness = entries > length, (length - entries) * (_LENGTH_CLASSES - 1) // length
-        code.add(
-            Store(firsts, row, select(is_cut, ceil_div(entries, length), 0)), Store(ranks, row, cast(is_cut, INDEX))
-        )
-        code.add(Store(classes, row, cast(select(is_cut, _LENGTH_CLASSES, shortness), DType.U8)))
+        code.add(Store(firsts, each, select(is_cut, ceil_div(entries, length), 0)))
+        code.add(Store(ranks, each, cast(is_cut, INDEX)))
+        code.add(Store(classes, each, cast(select(is_cut, _LENGTH_CLASSES, shortness), DType.U8)))
     steps.scan(firsts, rows)
     steps.scan(ranks, rows)
     steps.add(Define(work.pieces, steps.read("pieces", firsts, rows)))
@@ -123,11 +122,8 @@ def in_pieces(steps: StepBuilder, lets: Body, walk: RowWalk, features: Expr, tea
         code.add(*lets)
         with code.loop("item", work.count, iterations) as item:
             is_listed = work.pieces > 0
-            unlisted = (
-                item,
-                *(load_index(walk.segment.positions, item + step, ~is_listed) for step in (0, 1)),
-                _WHOLE_ROW,
-            )
+            bounds = [load_index(walk.segment.positions, item + step, ~is_listed) for step in (0, 1)]
+            unlisted = [item, *bounds, Const(_WHOLE_ROW)]
             row, *others = (select(is_listed, *both) for both in zip(work.item(code, item), unlisted, strict=True))
             start, stop, piece = map(code.let, ("start", "stop", "piece"), others)
             body: Body = (replace(walk.entries, domain=Range(start, stop)),)

@@ -24,7 +24,7 @@ from sparsec.ir.loop import (
     load_index,
 )
 from sparsec.ir.monoids import Monoid
-from sparsec.ir.node import find
+from sparsec.ir.node import find, walk
 from sparsec.ir.scalar import ZERO, Expr, Var, ceil_div, equal, minimum
 from sparsec.ir.steps import PROCESSORS
 from sparsec.passes.gpu.collectives import across_warp
@@ -99,7 +99,7 @@ class RowWalk:
             case (For() as loop,) if loop is entries:
                 return RowWalk(rows, tuple(between), before, None, entries, segment, ())
             case (Reduce() as reduce, *after) if (inner := sole_loop(reduce.body)) and inner[1] is entries:
-                has_loops = find(tuple(after), For) or find(tuple(after), While)
+                has_loops = any(isinstance(node, For | While) for node in walk(tuple(after)))
                 if not has_loops and not has_effects(reduce) and not outer_accumulators(reduce):
                     return RowWalk(rows, tuple(between), before + inner[0], reduce, entries, segment, tuple(after))
         return None

@@ -8,7 +8,7 @@ from functools import reduce
 from sparsec.ir.loop import Extract, For, Horizontal, Kernel, Offset
 from sparsec.ir.node import Node, find, map_children
 from sparsec.ir.program import Target
-from sparsec.ir.scalar import FALSE, TRUE, all_of, equal
+from sparsec.ir.scalar import FALSE, TRUE, Expr, all_of, equal
 from sparsec.ir.steps import Steps
 from sparsec.ir.types import Kind
 from sparsec.passes.builder import Names
@@ -45,7 +45,8 @@ def vectorize_kernel(kernel: Kernel, vl: int | None, target: Target, names: Name
             node = vectorized(node, lanes, aligned=True)
         if isinstance(node, Horizontal) and node.vector.type.element.kind is Kind.REAL:
             # A chain fuses each product into the sum so far, where a tree would multiply and add apart.
-            node = reduce(node.monoid.combine, (Extract(node.vector, lane) for lane in range(lanes)))
+            elements: list[Expr] = [Extract(node.vector, lane) for lane in range(lanes)]
+            node = reduce(node.monoid.combine, elements)
         if isinstance(node, Offset) and node.extents[-1] in row_lengths:
             # Known to be short, a row's length takes one multiplication for each gather and not three.
             node = replace(node, extents=(*node.extents[:-1], node.extents[-1] & _LONGEST_ROW))

@@ -39,7 +39,8 @@ class SparseVectorization(SchedulingPass):
             raise BadOption("vl", f"a vector cannot have {self.vl} lanes", f"write a power of two up to {_LENGTHS[-1]}")
 
     def run(self, program: Program, remarks: Remarks) -> Program:
-        names, for_target = Names(program), gpu if program.target.is_gpu else cpu
+        names = Names(program)
+        vectorize_kernel = gpu.vectorize_kernel if program.target.is_gpu else cpu.vectorize_kernel
         done: dict[str, dict[str, None]] = {}
         reasons: dict[str, str] = {}
 
@@ -49,8 +50,7 @@ class SparseVectorization(SchedulingPass):
             if (loops := find(kernel, For)) and all(loop.unroll == 1 for loop in loops):
                 reasons.setdefault(kernel.label, "its loops are meant to stay small")
                 return (kernel,)
-            steps: Steps | None
-            steps, what = for_target.vectorize_kernel(kernel, self.vl, program.target, names)
+            steps, what = vectorize_kernel(kernel, self.vl, program.target, names)
             if steps is None:
                 reasons[kernel.label] = what
                 return (kernel,)

@@ -81,8 +81,10 @@ class _Fusion:
         """`live` are the tensors that are needed after the steps."""
         inner: list[Step] = []
         for place, step in enumerate(steps):
-            is_repeat = isinstance(step, Repeat)
-            inner += self._repeat(step, live_before(steps[place + 1 :], live)) if is_repeat else [step]
+            if isinstance(step, Repeat):
+                inner += self._repeat(step, live_before(steps[place + 1 :], live))
+            else:
+                inner.append(step)
         return self._with_sweeps(self._with_producers_inlined(tuple(inner), live))
 
     def _repeat(self, repeat: Repeat, live: Live) -> Steps:

@@ -51,7 +51,7 @@ def _types() -> dict[str, Scalar]:
 
 
 TYPES = _types()
-PRED, B16, U32, S32, U64, F32 = (TYPES[name] for name in ("pred", "b16", "u32", "s32", "u64", "f32"))
+PRED, U32, S32, U64 = (TYPES[name] for name in ("pred", "u32", "s32", "u64"))
 UNSIGNED = {size: TYPES[f"u{8 * size}"] for size in (1, 2, 4, 8)}
 
 

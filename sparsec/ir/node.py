@@ -36,7 +36,8 @@ class Node(_Memo):
 
 def _hash(node: Node) -> int:
     if (found := getattr(node, "_hash", None)) is None:
-        compared = tuple(getattr(node, name) for name in _compared_fields(type(node)))
+        kind: type = type(node)
+        compared = tuple(getattr(node, name) for name in _compared_fields(kind))
         object.__setattr__(node, "_hash", found := hash(compared))
     return found
 

@@ -78,7 +78,8 @@ class DType(Enum):
         if self is DType.BF16:
             import ml_dtypes
 
-            return np.dtype(ml_dtypes.bfloat16)
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
         code: str = "?" if self is DType.BOOL else f"{self.value[0]}{self.bytes}"
         return np.dtype(code)
 

@@ -44,9 +44,9 @@ class Batches:
     def of(loop: For, features: Collection[str], within: Strides | None) -> Batches | None:
         lets, body = leading_lets(loop.body)
         match body:
-            case (Reduce((total,), reduction), *others) if (parts := sole_loop(reduction)) and not find(
-                tuple(others), For
-            ):
+            case (Reduce((total,), reduction), *others) if parts := sole_loop(reduction):
+                if find(tuple(others), For):
+                    return None
                 inner_lets, feature = parts
                 rest = tuple(others) if within is None else _without_lets(tuple(others))
                 is_plain = outer_accumulators(feature) == (total,) and not has_effects(feature)
@@ -97,9 +97,8 @@ class Batches:
         if self.var in find(substitute(body, dict.fromkeys(stored, ZERO)), Var):
             return Let(self.var, first + cast(minimum(offset, left - 1), INDEX)), *body
         # A position only picks stored data. Masking those loads is cheaper, and coordinate 0 is as good as any.
-        return Let(self.var, first + cast(offset, INDEX)), *(
-            body if offset == Const(0, DType.I32) else substitute(body, stored)
-        )
+        masked = body if offset == Const(0, DType.I32) else substitute(body, stored)
+        return Let(self.var, first + cast(offset, INDEX)), *masked
 
     def _common_parts(self, tree: Node | Body, within: Strides) -> Iterator[Expr]:
         """The greatest expressions of the total that are the same in all lanes: one lane can work them out."""

@@ -90,10 +90,8 @@ class Scheduler:
         elif walk.reduce:
             self._reduce_rows(lets, walk)
         else:
-            self._note(
-                "one thread for each entry",
-                self._kernel(lets, flattened(self.steps, walk, self.threads), Teams(self.threads)),
-            )
+            entries = flattened(self.steps, walk, self.threads)
+            self._note("one thread for each entry", self._kernel(lets, entries, Teams(self.threads)))
 
     def _reduce_rows(self, lets: Body, walk: RowWalk) -> None:
         """Rows of much the same length go to a thread each if they are short, and to several if they are wide."""
@@ -160,10 +158,8 @@ class Scheduler:
         """Give each long row to a whole block, and return the loop over the others."""
         steps = self.steps
         with steps.prepare():
-            listed, found = (
-                steps.allocate("long_rows", segment.total // longest),
-                steps.allocate("found", 1, zeroed=True),
-            )
+            listed = steps.allocate("long_rows", segment.total // longest)
+            found = steps.allocate("found", 1, zeroed=True)
             with (
                 steps.kernel("find_long_rows", schedule=Teams(self.threads)) as code,
                 code.loop("row", segment.parents, Iterations.REDUCTION) as row,

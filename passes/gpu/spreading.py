@@ -197,9 +197,8 @@ class Team:
         assert batches is not None
         code, lanes = self.code, self.shape.lanes
         stop = code.let("stop", loop.domain.stop)
-        with code.loop(
-            "batch", Range(loop.domain.start + group * BATCH, stop, Const(BATCH * groups)), unroll=1
-        ) as first:
+        domain = Range(loop.domain.start + group * BATCH, stop, Const(BATCH * groups))
+        with code.loop("batch", domain, unroll=1) as first:
             batches.write(
                 code,
                 first,

@@ -157,9 +157,8 @@ def _loops(emitter: Emitter, indices: tuple[Index, ...], statements: tuple[Assig
     def accumulate(total: Accumulator, value: Expr) -> None:
         code.add(Accumulate(total, value))
 
-    uses = [statement.value for statement in elementwise] + [
-        part for each in totals for part in (each.condition, each.body)
-    ]
+    uses = [statement.value for statement in elementwise]
+    uses += [part for each in totals for part in (each.condition, each.body)]
     iterations = dict.fromkeys(indices, Iterations.REDUCTION if totals else Iterations.PARALLEL)
     with code.reduce(*totals.values()) if totals else nullcontext():
         emitter.nest(EVERYWHERE, uses, iterations).visit(Scope(), indices, body)

@@ -82,11 +82,8 @@ def converted_copy(name: str, access: Access, indices: Sequence[Index], statemen
         for level in access.tensor.encoding.levels
         if isinstance(level.axis, WithinBlock) and isinstance(level.format, Dense)
     }
-    if (
-        access.tensor.is_sparse
-        and len(indices) == 2
-        and all(sides.get(index, 1) % _SMALLEST_TILE == 0 for index in indices)
-    ):
+    has_tiles = len(indices) == 2 and all(sides.get(index, 1) % _SMALLEST_TILE == 0 for index in indices)
+    if access.tensor.is_sparse and has_tiles:
         blocks = _as_wide_as(statement, bsr(*(sides[index] for index in indices)))
         return replace(copy, tensor=replace(copy.tensor, encoding=blocks))
     return copy

@@ -75,7 +75,7 @@ def _folded_reals(expr: Binary) -> Expr:
             number = expr.type.element.numpy.type
             with np.errstate(all="ignore"):
                 value = _ON_REALS[op](number(left), number(right)).item()
-            # Nodes compare by value, which would confuse the two zeros and never find a NaN equal.
+            # A constant zero would count as absent, and a node that holds a NaN would not equal its twin.
             return constant(value, expr.type) if abs(value) > 0 else expr
         case Binary(BinaryOp.MUL, Const(1), other) | Binary(BinaryOp.MUL | BinaryOp.DIV, other, Const(1)):
             return other

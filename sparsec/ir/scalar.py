@@ -6,6 +6,7 @@ taking the other side's type, and fold integers and booleans as they go. `==` co
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -100,6 +101,13 @@ class Const(Expr):
 
     value: Number
     type: Type = INDEX
+
+    def __eq__(self, other: object) -> bool:
+        """Passes take equal nodes for one another, so 0.0 must not equal -0.0, as it does in Python."""
+        if not isinstance(other, Const):
+            return False
+        is_same = self.type == other.type and (self.value is other.value or self.value == other.value)
+        return is_same and math.copysign(1, self.value.real) == math.copysign(1, other.value.real)
 
 
 @dataclass(frozen=True)

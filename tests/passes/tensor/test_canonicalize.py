@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import sparsec
 from sparsec.ir.node import find
 from sparsec.ir.steps import Allocate
 from tests.passes.tensor.stages import SPARSIFIED, compiled, reasons, statements
@@ -40,6 +41,11 @@ def test_folding_keeps_nans_where_they_are(value):
     spec = vectors(f"y[i] = {value}")
     folded, plain = (check(spec, "cpu", pipeline, **inputs)["y"] for pipeline in (PASS, "sparsification"))
     np.testing.assert_array_equal(folded, plain)
+
+
+def test_the_two_zeros_are_not_taken_for_one_another():
+    spec = "kernel f(x: f64[N], s: f64) -> (y: f64[N]) { y[i] = x[i] / (s * 0.0) - x[i] / (s * -0.0) }"
+    assert sparsec.compile(spec, "cpu")(x=np.ones(2), s=1.0).tolist() == [np.inf, np.inf]
 
 
 def test_dead_statements_and_copies_go():

@@ -1,4 +1,4 @@
-"""Nests whose inner loop reads across rows, reordered so that memory is read in long runs."""
+"""Nests whose inner loop goes across rows, reordered so that memory is touched in long runs."""
 
 from __future__ import annotations
 
@@ -20,31 +20,29 @@ from sparsec.ir.loop import (
     Update,
 )
 from sparsec.ir.node import find, substitute
-from sparsec.ir.scalar import ONE, Const, Expr, Var, maximum, minimum, select
+from sparsec.ir.scalar import ONE, TRUE, Const, Expr, Var, maximum, minimum, select
 from sparsec.ir.storage import Space
-from sparsec.ir.variables import defined_in
+from sparsec.ir.variables import defined_in, written_buffers
 from sparsec.passes.builder import Builder, Names
 from sparsec.passes.cpu.lanes import gathers, one_step
 from sparsec.passes.cpu.traffic import CACHE_LINE
 from sparsec.passes.loop.cleanup import without_dead_code
 from sparsec.passes.loop.nests import leading_lets, outer_accumulators, sole_loop
+from sparsec.passes.loop.predication import predicated
 from sparsec.passes.loop.strides import Strides, memory_accesses
 from sparsec.passes.loop.vectorize import obstacle
 
 _TILE_HEIGHT, _TILE_WIDTH = 64, 16
-_STRIP = 2048
+_STRIP, _STAGED = 2048, 256
 _STREAMS = 8
 """The hardware reads ahead in only so many places at once."""
 
 
 def transposed_by_tiles(outer: For, names: Names) -> Body | None:
     """Copy tile by tile, so that each cache line is used up, and fetch the next tile meanwhile."""
-    if not (parts := sole_loop(outer.body)) or find((inner := parts[1]).body, For) or obstacle(inner):
+    if not (parts := _rectangle(outer)) or find((inner := parts[1]).body, For) or obstacle(inner):
         return None
-    strides = Strides(outer)
-    is_plain = all(each.iterations is Iterations.PARALLEL and each.domain.step == ONE for each in (outer, inner))
-    is_rectangle = isinstance(inner.domain, Range) and set(defined_in(outer)).isdisjoint(find(inner.domain, Var))
-    if not (is_plain and is_rectangle and any(strides.of(each.index) == 1 for each in gathers(inner, inner.body))):
+    if not any(Strides(outer).of(each.index) == 1 for each in gathers(inner, inner.body)):
         return None
     code, rows, columns = Builder(names), outer.domain, inner.domain
     with (
@@ -75,6 +73,48 @@ def _prefetch_tile(code: Builder, outer: For, inner: For, down: Expr, across: Ex
             code.loop("column", Range(across, across + _TILE_WIDTH, column_step), unroll=1) as column,
         ):
             code.add(Prefetch(access.buffer, substitute(index, {outer.var: row, inner.var: column})))
+
+
+def stored_by_tiles(outer: For, names: Names) -> Body | None:
+    """Collect a result that is stored across the inner loop in a tile, so that this loop can be a vector.
+
+    for i: for k:                    for each tile:
+      reduce: ...             ->       for i: for k: reduce: ...; tile[i, k] = ...
+      C[k, i] = ...                    for k: for i: C[k, i] = tile[i, k]
+    """
+    if not (parts := _rectangle(outer)) or not find((inner := parts[1]).body, For):
+        return None
+    *work, store = inner.body
+    if not isinstance(store, Store) or store.mask != TRUE or written_buffers(tuple(work)):
+        return None
+    if not isinstance(store.index, Offset) or store.index.coordinates != (inner.var, outer.var):
+        return None
+    code, tile = Builder(names), names.buffer("tile", store.buffer.element, Space.PRIVATE)
+    code.add(Scratch(tile, _TILE_WIDTH * _STAGED, CACHE_LINE))
+    with (
+        code.loop("tile", Range(outer.domain.start, outer.domain.stop, Const(_TILE_WIDTH))) as down,
+        code.loop("tile", Range(inner.domain.start, inner.domain.stop, Const(_STAGED))) as across,
+    ):
+        rows = Range(down, code.let("stop", minimum(down + _TILE_WIDTH, outer.domain.stop)))
+        columns = Range(across, code.let("stop", minimum(across + _STAGED, inner.domain.stop)))
+        place = (outer.var - down) * _STAGED + (inner.var - across)
+        staging = replace(inner, domain=columns, body=(*work, Store(tile, place, store.value)))
+        if obstacle(replace(staging, body=predicated(staging.body, names))):
+            return None
+        code.add(names.refreshed(replace(outer, domain=rows, body=(*parts[0], staging))))
+        copy = replace(outer, domain=rows, body=(replace(store, value=Load(tile, place)),), unroll=1)
+        ahead = Prefetch(store.buffer, substitute(store.index, {outer.var: down + 2 * _TILE_WIDTH}))
+        copies = If(down + _TILE_WIDTH <= rows.stop, (ahead, *one_step(copy, down, _TILE_WIDTH, names)), (copy,))
+        code.add(replace(inner, domain=columns, body=(copies,), iterations=Iterations.SEQUENTIAL, unroll=1))
+    return code.body
+
+
+def _rectangle(outer: For) -> tuple[Body, For] | None:
+    """The parts of the body, if it is one loop that is the same each time, and both loops are parallel."""
+    if not (parts := sole_loop(outer.body)) or not isinstance((inner := parts[1]).domain, Range):
+        return None
+    is_plain = all(each.iterations is Iterations.PARALLEL and each.domain.step == ONE for each in (outer, inner))
+    return parts if is_plain and set(defined_in(outer)).isdisjoint(find(inner.domain, Var)) else None
 
 
 def reduced_in_strips(columns: For, names: Names) -> Body | None:

@@ -33,7 +33,7 @@ from sparsec.passes.cpu.lanes import (
     overrunning,
     with_vector_accumulators,
 )
-from sparsec.passes.cpu.strips import reduced_in_strips, transposed_by_tiles
+from sparsec.passes.cpu.strips import reduced_in_strips, stored_by_tiles, transposed_by_tiles
 from sparsec.passes.cpu.traffic import with_memory_hints
 from sparsec.passes.cpu.work import block_size
 from sparsec.passes.loop.cleanup import without_dead_code
@@ -175,10 +175,13 @@ class _Vectorizer:
 
     def in_strips(self, node: Node) -> Tree:
         """For an outermost loop: within another, as in a dense product, the operand is in the caches already."""
-        if not isinstance(node, For) or not (strips := reduced_in_strips(node, self.names)):
-            return node
-        self.done.append(f"reduces a few rows at a time along {_index(node)}")
-        return strips
+        if not isinstance(node, For):
+            return map_children(node, self.in_strips) if isinstance(node, If) else node
+        if strips := reduced_in_strips(node, self.names):
+            self.done.append(f"reduces a few rows at a time along {_index(node)}")
+        elif strips := stored_by_tiles(node, self.names):
+            self.done.append(f"stores along {_index(node)} tile by tile")
+        return strips or node
 
 
 def _drawback(loop: For) -> str | None:

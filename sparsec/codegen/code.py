@@ -54,8 +54,9 @@ def generate(program: Program) -> Code:
     steps, writers = map_children(program.steps, launched), distinct.values()
     declarations = sorted({line for writer in writers for line in writer.function.declarations})
     text = "\n".join([*declarations, *(writer.definition() for writer in writers)])
-    assembly = "\n".join(template for writer in writers for template in writer.function.templates)
-    return Code(steps, gpu_machine(target, assembly) if target.is_gpu else host_machine(), text)
+    words = (word for writer in writers for template in writer.function.templates for word in template.split())
+    instructions = " ".join(dict.fromkeys(word for word in words if not word.startswith("$")))
+    return Code(steps, gpu_machine(target, instructions) if target.is_gpu else host_machine(), text)
 
 
 def _without_names(writer: KernelWriter) -> str:

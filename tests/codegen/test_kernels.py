@@ -223,7 +223,8 @@ def test_any_name_will_do(name, chip):
     assert values[f"{name}.values"][0] == 5
 
     kernel = Kernel(name, name, body)
-    code = generate(Program(name, (), (), (kernel, Prepare((Branch(TRUE, (kernel,)),))), Target(chip)))
+    copy_and_other = kernel, Kernel(name, name, body * 2)
+    code = generate(Program(name, (), (), (kernel, Prepare((Branch(TRUE, copy_and_other),))), Target(chip)))
     symbols = {launch.kernel for launch in find(code.steps, Launch)}
     assert len(symbols) == 2
     assert all(re.fullmatch("[A-Za-z][A-Za-z0-9_]*", symbol) and symbol in code.assembly for symbol in symbols)

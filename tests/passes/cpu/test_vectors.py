@@ -109,6 +109,15 @@ def test_columns_are_reduced_in_strips(statement):
         check(spec, "cpu", D=RNG.standard_normal((rows, columns)), x=RNG.random(rows))
 
 
+def test_results_stored_across_the_lanes():
+    spec = "kernel k(A: f32[M, N] csr, B: f32[K, N]) -> (C: f32[K, M]) { C[k, i] = B[k, j] * A[i, j] }"
+    matrix = csr_with_lengths(LENGTHS * 2 + [3], 41, dtype=np.float32)
+    product = sparsec.compile(spec, "cpu", pipeline=pipeline()).bind(A=matrix)
+    for batch in 0, 1, 64, 331:
+        dense = RNG.random((batch, 41), np.float32)
+        np.testing.assert_allclose(product(B=dense), dense @ matrix.T, rtol=1e-5)
+
+
 def test_results_written_past_the_caches_at_any_alignment():
     matrix = scipy.sparse.eye_array(33_000, 9, dtype=np.float32, format="csr")[RNG.permutation(33_000) % 10]
     product, dense = sparsec.compile(SPMM.format("csr"), "cpu").bind(A=matrix), RNG.random((9, 64), np.float32)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparsec.ir.program import Target
+from sparsec.ir.scalar import rounded_up
 from sparsec.ir.tiles import Shape
 from sparsec.ir.types import DType
 from sparsec.passes.pruning.segmentation import Tiles
@@ -36,10 +37,6 @@ _HOST_CACHES = (32 << 10, 0.7), (512 << 10, 1.1)
 
 def total(*costs: Cost) -> Cost:
     return lambda extent: sum(cost(extent) for cost in costs)
-
-
-def rounded_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
 
 
 @dataclass(frozen=True)

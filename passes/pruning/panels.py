@@ -10,7 +10,8 @@ import numpy as np
 
 from sparsec.ir.boxes import Group, MetaOp, Method
 from sparsec.ir.chips import WARP
-from sparsec.passes.pruning.costs import CACHE_BYTES, HOST_PACK, LATENCY, LAUNCH, Cost, Rates, rounded_up
+from sparsec.ir.scalar import rounded_up
+from sparsec.passes.pruning.costs import CACHE_BYTES, HOST_PACK, LATENCY, LAUNCH, Cost, Rates
 from sparsec.tensor import Array, Tensor
 
 MOST_BOXES = 512

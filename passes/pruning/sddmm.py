@@ -13,14 +13,14 @@ from sparsec.ir.boxes import Accumulation, Cover
 from sparsec.ir.encodings import dense
 from sparsec.ir.loop import Iterations, load_index
 from sparsec.ir.node import substitute
-from sparsec.ir.scalar import ZERO, Const, Expr, ceil_div, constant, select
+from sparsec.ir.scalar import ZERO, Const, Expr, ceil_div, constant, rounded_up, select
 from sparsec.ir.steps import Alias, Allocate, Steps
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.tensor import Access, Assign, Index, Where
 from sparsec.ir.tiles import Cooperative, Element, Fill, MultiplyAccumulate, Shape, StoreTile, TileSchedule, Use, Window
 from sparsec.ir.types import DType
 from sparsec.passes.pruning.constants import Constants
-from sparsec.passes.pruning.costs import LAUNCH, Cost, Rates, rounded_up
+from sparsec.passes.pruning.costs import LAUNCH, Cost, Rates
 from sparsec.passes.pruning.products import Sddmm
 from sparsec.passes.pruning.reordering import Reordering
 from sparsec.passes.pruning.segmentation import Segmentation, Tiles, general_group, segmentations, subset

@@ -35,7 +35,7 @@ from sparsec.ir.loop import (
     Segment,
     Store,
 )
-from sparsec.ir.node import find
+from sparsec.ir.node import find, substitute
 from sparsec.ir.scalar import ONE, Expr, maximum, product, select
 from sparsec.passes.builder import Builder
 from sparsec.passes.cpu.shares import WORTH_A_TASK, Balance, Sharing
@@ -49,16 +49,19 @@ _TASKS_WORTH_A_LAUNCH = 64
 """Looking for long rows takes a launch, which is negligible once each thread has this many tasks' worth of work."""
 
 
-def cut_long_rows(out: StepBuilder, sharing: Sharing, before: Body, rows: For) -> dict[For, If]:
-    """If `rows` reduces over a segment for each row, add the kernel for the pieces, and say what to substitute."""
+def cut_long_rows(out: StepBuilder, sharing: Sharing, before: Body, rows: For, shared: Body) -> Body | None:
+    """If `rows` reduces over a segment for each row, add the kernel for the pieces, and have `shared` use them.
+
+    `shared` is what a task runs in the place of `rows`.
+    """
     if sharing.balance is Balance.ROWS or not counts_up(rows, sharing.work.local):
-        return {}
+        return None
     nest = [rows]
     while (parts := sole_loop(nest[-1].body)) and _is_dense(parts[1], sharing):
         nest.append(parts[1])
     lets, rest = leading_lets(nest[-1].body)
     if not rest or not isinstance(reduce := rest[0], Reduce) or not (entries := _row_loop(reduce, rows)):
-        return {}
+        return None
     segment = entries.domain
     assert isinstance(segment, Segment)
     piece = out.define("piece", _piece_length(sharing, rows, segment.total))
@@ -84,7 +87,12 @@ def cut_long_rows(out: StepBuilder, sharing: Sharing, before: Body, rows: For) -
     code, first_slot = Builder(out.names), segment.start // piece
     with code.loop("slot", Range(first_slot, first_slot + length // piece), unroll=1) as slot:
         code.add(*(Accumulate(each, Load(buffer, place(slot))) for each, buffer in partials.items()))
-    return {entries: If(length < piece * 2, (entries,), code.body)}
+    *bounds, own_rows = shared
+    with_pieces = substitute(own_rows, {entries: If(length < piece * 2, (entries,), code.body)})
+    if len(find(rows, For)) > 2:
+        return *bounds, with_pieces
+    # Without a dense loop, a short row is so little work that asking for its length shows.
+    return *bounds, If(segment.total < piece * 2, (own_rows,), (out.names.refreshed(with_pieces),))
 
 
 def _is_dense(loop: For, sharing: Sharing) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from sparsec.ir.loop import Body, CompareAndSwap, For, Grid, If, Iterations, Kernel, Reduce, Update
-from sparsec.ir.node import find, substitute, walk
+from sparsec.ir.node import find, walk
 from sparsec.ir.program import Program
 from sparsec.ir.scalar import Const, Expr
 from sparsec.ir.steps import Alias, Allocate, Steps
@@ -117,9 +117,9 @@ class _Scheduler:
             target = updates[0].buffer
             scatter_into_copies(self.out, self.sharing, kernel, target, self.lengths[target], updates[0].monoid)
             return "scatters into a copy for each thread, and combines the copies in order"
-        cut = cut_long_rows(self.out, self.sharing, kernel.body[:-1], loop) if loop is kernel.body[-1] else {}
         shared, how = self.sharing.share(loop)
-        body = _with_final_loop(kernel.body, substitute(shared, cut))
+        cut = cut_long_rows(self.out, self.sharing, kernel.body[:-1], loop, shared) if loop is kernel.body[-1] else None
+        body = _with_final_loop(kernel.body, cut or shared)
         self.out.add(replace(kernel, body=body, grid=Grid(self.sharing.tasks(loop))))
         return f"runs as tasks with {how}" + (", and cuts very long rows" if cut else "")
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from sparsec.diagnostics import SparsecWarning
 from sparsec.ir.boxes import Accumulation, Cover, Method
 from sparsec.ir.encodings import in_order
 from sparsec.ir.node import Node, find, rewrite
@@ -32,7 +30,7 @@ from sparsec.passes.sparsify.fused import Fused
 from sparsec.passes.sparsify.layouts import storage_order
 from sparsec.tensor import Array
 
-_MINUTES_TO_ASSEMBLE = 400_000
+_SLOW_TO_ASSEMBLE = 50_000
 _NO_GAIN = "no cover is estimated to be faster than the statement as it is"
 
 
@@ -50,15 +48,10 @@ class Specialization:
     _report: Callable[[float], object] = field(init=False)
 
     def run(self) -> Program:
-        program, bound = self.constants.program, self.request.most_unrolled
+        program = self.constants.program
         count = sum(self.applies_to(each.label) for each in find(program, Assign))
         with np.errstate(all="ignore"), progress("specialising", count) as self._report:
             steps = self._steps(self._reordered(self._transposed(program.steps)))
-        if (unrolled := bound - self.request.most_unrolled) > _MINUTES_TO_ASSEMBLE:
-            message = (
-                f"{unrolled:,} entries are unrolled, which a GPU's driver takes minutes to assemble the first time"
-            )
-            warnings.warn(f"{message}; specialize-pattern{{max-unrolled=N}} bounds them", SparsecWarning, stacklevel=2)
         return self.constants.finished(steps) if self._has_covered else program
 
     def _spmm(self, step: Step) -> Spmm | None:
@@ -153,7 +146,9 @@ class Specialization:
         self.request = replace(self.request, most_unrolled=bound - plan.unrolled)
         writer = SpmmSteps(spmm, plan, self.constants)
         text = _described(writer.cover, lambda products: flops(products, set(spmm.across)))
-        if too_large and len(plan.segmentation.rest) > bound:
+        if plan.unrolled > _SLOW_TO_ASSEMBLE:
+            text += "; a GPU's driver can take minutes to assemble this much code, the first time"
+        elif too_large and len(plan.segmentation.rest) > bound:
             text += f"; nothing is unrolled, as {too_large}"
         return writer.written(), self._condition(search, plan.cost) & self._has_tasks(spmm, plan), text
 

@@ -30,7 +30,7 @@ class SpecializePattern(SchedulingPass):
 
     accumulate: Accumulation = option(Accumulation.AUTO, "how boxes that add to the same elements are kept apart")
     tile: tuple[int, ...] = option((), "the rows and columns of the dense tiles; by default, the best, or none")
-    max_unrolled: int = option(1 << 20, "the most entries of a program that become a GPU's instructions", tries=(0,))
+    max_unrolled: int = option(350_000, "the most entries of a program that become a GPU's instructions", tries=(0,))
 
     def __post_init__(self) -> None:
         if self.tile and (len(self.tile) != 2 or not set(self.tile) <= set(_SIDES)):

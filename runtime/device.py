@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sparsec.diagnostics import Error
@@ -71,6 +72,15 @@ class Device(ABC):
 
     def leave(self) -> None:  # noqa: B027
         """Undo the last `enter`."""
+
+    @contextmanager
+    def entered(self, stream: int = 0) -> Iterator[None]:
+        """`enter`, and later `leave`, where a microsecond does not count."""
+        self.enter(stream)
+        try:
+            yield
+        finally:
+            self.leave()
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:

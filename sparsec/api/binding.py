@@ -166,8 +166,7 @@ class Binding:
     def on_device(self, libraries: Sequence[Library] = ()) -> Iterator[Executor]:
         with ExitStack() as stack:
             for library in libraries or [self._libraries.host]:
-                self._device.enter(library.stream())
-                stack.callback(self._device.leave)
+                stack.enter_context(self._device.entered(library.stream()))
             yield self._executor
 
     def _ending_with(self, library: Library, libraries: list[Library]) -> list[Library]:

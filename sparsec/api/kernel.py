@@ -33,11 +33,8 @@ class Kernel:
         self.manifest = manifest
         self.device = target if isinstance(target, Device) else open_device(target, manifest.chip)
         self._lock = threading.RLock()
-        self.device.enter()
-        try:
+        with self.device.entered():
             executable = Executable(manifest, code, self.device)
-        finally:
-            self.device.leave()
         unbound = Binding(Executor(executable), Libraries(self.device), _known_sizes(executable, sizes or {}), {})
         constants = {decl.name: data for decl, data in manifest.constants.items()}
         self._binding = unbound.bind(constants, {decl.name: Port(decl) for decl in manifest.constants})

@@ -60,11 +60,8 @@ def timer_on(device: Device, work: Callable[[], object]) -> Timer:
     """For any library's work on that device: by events on a GPU's default stream, and else by the clock."""
 
     def timer(repeats: int) -> float:
-        device.enter()
-        try:
+        with device.entered():
             return device.time(work, repeats)
-        finally:
-            device.leave()
 
     return timer
 

@@ -50,8 +50,7 @@ def dry_run(compilation: Compilation, device: Device, processors: int, given: In
         known.bind(decl, each.shape)
         scalars |= each.counts | {decl.is_bound.name: int(decl.is_sparse or decl in manifest.constants)}
     arrays = {name: array for each in packed.values() for name, array in each.arrays.items()}
-    device.enter()
-    try:
+    with device.entered():
         executable = Executable(noting, compilation.binary, device)
         known.require(executable.sizes)
         memories = [_uploaded(array, device) for array in arrays.values()]
@@ -59,8 +58,6 @@ def dry_run(compilation: Compilation, device: Device, processors: int, given: In
             list(arrays), memories, scalars | known.values, lambda buffer, n: device.allocate(n * buffer.element.bytes)
         )
         device.synchronize()
-    finally:
-        device.leave()
     return Trace(dict(ending))
 
 

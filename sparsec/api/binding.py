@@ -25,7 +25,6 @@ from sparsec.runtime.formulas import formula
 from sparsec.runtime.operands import is_sparse
 from sparsec.runtime.packing import Packed, Placement
 from sparsec.runtime.sizes import Sizes
-from sparsec.runtime.unpacking import unpack
 from sparsec.runtime.validation import naming
 from sparsec.tensor import MAX_EXTENT, numeric_array
 
@@ -125,15 +124,8 @@ class Binding:
                 device.leave()
         if self._is_plain and (device.is_host or library is not self._libraries.host):
             self._shortcut = self._shortcut_for(layout, operands, library)
-        values = []
-        for output, given in zip(layout.outputs, outs, strict=True):
-            if not output.port.is_sparse:
-                values.append(results.dense(output, given))
-            elif as_entries:
-                values.append(unpack(output.port.decl, results.packed(output, scalars)))
-            else:
-                values.append(library.sparse_result(output.port, results.packed(output, scalars)))
-        return values
+        outputs = zip(layout.outputs, outs, strict=True)
+        return [results.value(output, scalars, given, as_entries) for output, given in outputs]
 
     def accept(self, inputs: Mapping[str, Any]) -> tuple[list[Operand], _Layout, list[Library]]:
         """Validate and pack a call's inputs. The last of the libraries is the one for its results."""

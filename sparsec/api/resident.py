@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from sparsec.api.binding import Binding
+from sparsec.api.host_arrays import HostArrays
+from sparsec.api.results import Results
 from sparsec.api.staging import Staging
 from sparsec.ir.storage import Buffer
 from sparsec.runtime.device import Device, Memory
@@ -17,6 +19,7 @@ class ResidentCall:
     def __init__(self, binding: Binding, device: Device, inputs: Mapping[str, Any]) -> None:
         self._binding, self._device, self._results = binding, device, Staging(device)
         operands, self._layout, libraries = binding.accept(inputs)
+        self._library = libraries[-1]
         with binding.on_device(libraries) as self._executor:
             self._memories = binding.place(operands)
             self._run()
@@ -26,6 +29,24 @@ class ResidentCall:
         """The seconds of one run, averaged over that many in a row."""
         with self._binding.on_device():
             return self._device.time(self._run, repeats)
+
+    def fetch(self, prepare: Callable[[Memory], None], *, as_entries: bool) -> list[Any]:
+        """The results of one more run, into new memory that `prepare` is given first.
+
+        They come as a call returns them or, `as_entries`, on the host and with sparse ones as `Tensor`s.
+        """
+        library = HostArrays(self._device) if as_entries else self._library
+        layout, results = self._layout, Results(library, Staging(self._device))
+
+        def provide(buffer: Buffer, length: int) -> Memory:
+            memory = results.provide(buffer, length)
+            prepare(memory)
+            return memory
+
+        with self._binding.on_device([library]):
+            scalars = self._executor.run(layout.names, self._memories, layout.scalars, provide)
+            results.download()
+        return [results.value(output, scalars, as_entries=as_entries) for output in layout.outputs]
 
     def _run(self) -> None:
         self._executor.run(self._layout.names, self._memories, self._layout.scalars, self._provide)

@@ -14,6 +14,7 @@ from sparsec.ir.storage import Buffer
 from sparsec.runtime.dense import Shape, level_extents
 from sparsec.runtime.device import Memory
 from sparsec.runtime.packing import Packed
+from sparsec.runtime.unpacking import unpack
 
 
 class Output:
@@ -60,7 +61,14 @@ class Results:
         for array, memory in self._downloads:
             self._library.device.download(as_bytes(array), memory)
 
-    def dense(self, output: Output, out: Any) -> Any:
+    def value(self, output: Output, scalars: Mapping[str, int], out: Any = None, as_entries: bool = False) -> Any:
+        """After `download`. `as_entries` gives a sparse result on the host as a `Tensor`."""
+        if not output.port.is_sparse:
+            return self._dense(output, out)
+        packed = self._packed(output, scalars)
+        return unpack(output.port.decl, packed) if as_entries else self._library.sparse_result(output.port, packed)
+
+    def _dense(self, output: Output, out: Any) -> Any:
         stored = self._arrays.get(output.port.values)
         if stored is None:
             return out
@@ -72,7 +80,7 @@ class Results:
         self._library.assign(out, result)
         return out
 
-    def packed(self, output: Output, scalars: Mapping[str, int]) -> Packed:
+    def _packed(self, output: Output, scalars: Mapping[str, int]) -> Packed:
         decl, arrays = output.port.decl, {}
         for buffer, length in decl.buffers().items():
             array, used = self._arrays[buffer.name], evaluate(length, scalars)

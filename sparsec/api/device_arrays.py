@@ -92,7 +92,9 @@ class DeviceArrays(Library):
             return None
         converted = self.copied(array, dtype)
         if dtype.kind is Kind.INTEGER:
-            return converted if self.kind_of(array) is Kind.BOOL or _within(array, *_range(dtype)) else None
+            return (
+                converted if self.kind_of(array) is Kind.BOOL or _within(array, dtype.lowest, dtype.highest) else None
+            )
         return converted if (self.namespace.isfinite(converted) == self.namespace.isfinite(array)).all() else None
 
     def memory(self, array: Any) -> Memory | None:
@@ -195,11 +197,6 @@ class DeviceArrays(Library):
         array = self.empty(count, DType.BOOL)
         array[...] = True
         return array
-
-
-def _range(dtype: DType) -> tuple[int, int]:
-    limits = np.iinfo(dtype.numpy)
-    return limits.min, limits.max
 
 
 def _within(array: Any, lowest: int, highest: int) -> bool:

@@ -13,7 +13,7 @@ from sparsec.api.library import Library, check_apart, refuse_out
 from sparsec.api.ports import Port
 from sparsec.diagnostics import Error
 from sparsec.ir.encodings import DIA, coo
-from sparsec.ir.types import DType, Kind
+from sparsec.ir.types import HALF_TYPES, DType
 from sparsec.memory import require_dense, require_memory
 from sparsec.runtime.dense import Shape, from_storage
 from sparsec.runtime.device import ALIGNMENT, Memory
@@ -123,8 +123,7 @@ def _matrix_of_entries(port: Port, entries: Tensor) -> Any:
 
 def _for_scipy(port: Port, values: Array) -> Any:
     """SciPy has no sparse arrays of 16-bit reals, and f32 holds them exactly."""
-    dtype = port.decl.dtype
-    return values.astype(np.float32) if dtype.kind is Kind.REAL and dtype.bits == 16 else values
+    return values.astype(np.float32) if port.decl.dtype in HALF_TYPES else values
 
 
 def _signed(indices: Array) -> Array:

@@ -25,16 +25,20 @@ class Libraries:
         if (known := self._by_type.get(type(value))) is not None:
             return known
         if torch_arrays.is_tensor(value):
-            return self._on_device(name, "_torch") if value.is_cuda else self.host
-        found = self._on_device(name, "_cupy") if cupy_arrays.is_array(value) else self.host
+            if not value.is_cuda:
+                return self.host
+            self._require_gpu(name)
+            return self._torch
+        found: Library = self.host
+        if cupy_arrays.is_array(value):
+            self._require_gpu(name)
+            found = self._cupy
         self._by_type[type(value)] = found
         return found
 
-    def _on_device(self, name: str, attribute: str) -> Library:
+    def _require_gpu(self, name: str) -> None:
         if (target := self.host.device.name) != "cuda":
             raise Error(f'{name} is on the GPU, but this kernel runs on {target}; compile it with target="cuda"')
-        library: Library = getattr(self, attribute)
-        return library
 
     @cached_property
     def _torch(self) -> Library:

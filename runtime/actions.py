@@ -152,7 +152,7 @@ class Actions:
             fetched = np.empty(dtype.itemsize, np.uint8)
             self._device.download(fetched, block.memory, offset)
             frame.scalars[step.scalar.name] = int(fetched.view(dtype).item())
-            frame.plan = None
+            frame.recording = None
 
         return run
 
@@ -173,9 +173,9 @@ class Actions:
                 raise Error(f"these sizes are too large: {step.kernel} would need {blocks} blocks")
             arguments = [get(frame) for get in getters]
             launcher()(blocks, arguments)
-            if frame.plan is not None:
+            if frame.recording is not None:
                 used = {at: frame.buffers[name].memory for at, name in sources.items()}
-                frame.plan.add_launch(launcher(), blocks, arguments, used)
+                frame.recording.add_launch(launcher(), blocks, arguments, used)
 
         return run
 
@@ -189,11 +189,11 @@ class Actions:
                 if not holds(frame.scalars):
                     return
                 body(frame)
-                if frame.plan is not None and frame.plan.is_full:
-                    frame.plan = None
+                if frame.recording is not None and frame.recording.is_full:
+                    frame.recording = None
             test(frame)
             if step.warning and holds(frame.scalars):
-                frame.plan = None
+                frame.recording = None
                 warnings.warn(step.warning, SparsecWarning, stacklevel=2)
 
         return run

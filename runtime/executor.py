@@ -1,4 +1,4 @@
-"""Run a program's steps on a device, and replay them as a plan while the sizes stay the same."""
+"""Run a program's steps on a device, and replay a recording of them while the sizes stay the same."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from sparsec.runtime.dataflow import Name, names_in
 from sparsec.runtime.device import Device, Memory
 from sparsec.runtime.formulas import formula
 from sparsec.runtime.frame import Block, Frame, Memos, Provider
-from sparsec.runtime.plan import Plan
-from sparsec.runtime.pool import Pool
+from sparsec.runtime.memory_pool import MemoryPool
+from sparsec.runtime.recording import Recording
 
 
 class Executable:
@@ -45,9 +45,9 @@ class Executor:
         self._buffers: dict[str, Block] = {}
         self._scalars = {PROCESSORS.name: executable.device.processors}
         self._memos: Memos = {}
-        self._pool = Pool(executable.device)
-        self._plan: Plan | None = None
-        self._planned_for: Mapping[str, int] | None = None
+        self._pool = MemoryPool(executable.device)
+        self._recording: Recording | None = None
+        self._recorded_for: Mapping[str, int] | None = None
         self._final_scalars: Mapping[str, int] = {}
 
     def with_operands(self, memories: Mapping[str, Memory], scalars: Mapping[str, int]) -> Executor:
@@ -74,34 +74,34 @@ class Executor:
         Each of the results' buffers is left at the start of memory from `provider`. Passing the same `scalars` object
         as last time promises that the names and the lengths are the same, too.
         """
-        if self._plan is not None and scalars is self._planned_for:
-            self._plan.replay(memories + [provider(buffer, length) for buffer, length in self._plan.results])
+        if self._recording is not None and scalars is self._recorded_for:
+            self._recording.replay(memories + [provider(buffer, length) for buffer, length in self._recording.results])
             return self._final_scalars
-        self._plan = None
+        self._recording = None
         inputs = {name: Block(memory, memory.nbytes) for name, memory in zip(names, memories, strict=True)}
         frame = Frame(self._buffers | inputs, self._scalars | dict(scalars), self._memos, self._pool)
         del inputs
-        frame.plan, frame.provider = Plan(memories), provider
+        frame.recording, frame.provider = Recording(memories), provider
         try:
             self.executable.body(frame)
             self._deliver(frame)
-            plan = frame.plan
+            recording = frame.recording
         finally:
             frame.close()
-        if plan is not None:
-            plan.seal()
+        if recording is not None:
+            recording.seal()
             self._pool.clear()
-            self._plan, self._planned_for, self._final_scalars = plan, scalars, frame.scalars
+            self._recording, self._recorded_for, self._final_scalars = recording, scalars, frame.scalars
         return frame.scalars
 
     @property
-    def plan(self) -> Plan | None:
+    def recording(self) -> Recording | None:
         """What would repeat the last run, if anything would."""
-        return self._plan
+        return self._recording
 
     def free(self) -> None:
         """Free the memory that is kept only for speed."""
-        self._plan = None
+        self._recording = None
         self._pool.clear()
 
     def _deliver(self, frame: Frame) -> None:

@@ -9,8 +9,8 @@ from typing import NoReturn, TypeVar
 from sparsec.diagnostics import Error
 from sparsec.ir.storage import Buffer
 from sparsec.runtime.device import Memory
-from sparsec.runtime.plan import Plan
-from sparsec.runtime.pool import Pool
+from sparsec.runtime.memory_pool import MemoryPool
+from sparsec.runtime.recording import Recording
 
 ValueT = TypeVar("ValueT")
 
@@ -26,7 +26,7 @@ class Block:
 
     __slots__ = ("holders", "identity", "lasting", "memory", "nbytes", "pool")
 
-    def __init__(self, memory: Memory, nbytes: int, pool: Pool | None = None, lasting: bool = False) -> None:
+    def __init__(self, memory: Memory, nbytes: int, pool: MemoryPool | None = None, lasting: bool = False) -> None:
         self.memory, self.nbytes, self.pool = memory, nbytes, pool
         self.lasting = lasting
         """Whether later calls see it too: it is bound, or was prepared from what is."""
@@ -61,11 +61,13 @@ class _Names(dict[str, ValueT]):
 
 
 class Frame:
-    def __init__(self, buffers: Mapping[str, Block], scalars: Mapping[str, int], memos: Memos, pool: Pool) -> None:
+    def __init__(
+        self, buffers: Mapping[str, Block], scalars: Mapping[str, int], memos: Memos, pool: MemoryPool
+    ) -> None:
         self.buffers: dict[str, Block] = _Names(buffers)
         self.scalars: dict[str, int] = _Names(scalars)
         self.memos, self.pool = memos, pool
-        self.plan: Plan | None = None
+        self.recording: Recording | None = None
         """Records the run for as long as a replay would be right."""
         self.provider: Provider | None = None
         self.provided: dict[str, Memory] = {}
@@ -82,14 +84,14 @@ class Frame:
     def call(self, function: Callable[..., None], *arguments: Memory | int) -> None:
         """Do something on the device, and again at each replay."""
         function(*arguments)
-        if self.plan is not None:
-            self.plan.add_call(function, *arguments)
+        if self.recording is not None:
+            self.recording.add_call(function, *arguments)
 
     def provide(self, buffer: Buffer, length: int) -> Memory:
         assert self.provider is not None
         memory = self.provided[buffer.name] = self.provider(buffer, length)
-        if self.plan is not None:
-            self.plan.add_result(buffer, length, memory)
+        if self.recording is not None:
+            self.recording.add_result(buffer, length, memory)
         return memory
 
     def forget(self, number: int) -> None:
@@ -103,7 +105,7 @@ class Frame:
             self.forget(number)
         for name in list(self.buffers):
             self.release(name)
-        self.plan = self.provider = None
+        self.recording = self.provider = None
         self.provided.clear()
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sparsec.runtime.device import Device
 from sparsec.runtime.frame import Action, Frame, Memo
-from sparsec.runtime.pool import Pool
+from sparsec.runtime.memory_pool import MemoryPool
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,10 @@ class Preparation:
 
     def _run_apart(self, frame: Frame) -> None:
         """No replay repeats this work, and none may write where its outcome lies."""
-        pool, plan = frame.pool, frame.plan
-        frame.pool, frame.plan = Pool(self.device), None
+        pool, recording = frame.pool, frame.recording
+        frame.pool, frame.recording = MemoryPool(self.device), None
         self.body(frame)
-        frame.pool, frame.plan = pool, plan
+        frame.pool, frame.recording = pool, recording
 
     def _remember(self, frame: Frame, key: tuple[object, ...], lasting: bool) -> Memo:
         buffers = {name: frame.buffers[name] for name in self.made_buffers if name in frame.buffers}

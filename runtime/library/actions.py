@@ -13,7 +13,7 @@ from sparsec.runtime.library.fixed_pattern import Sddmm, Spmm, Spmv
 from sparsec.runtime.library.session import open_session
 from sparsec.runtime.library.spgemm import Spgemm
 from sparsec.runtime.library.two_four import TwoFour
-from sparsec.runtime.pool import Pool
+from sparsec.runtime.memory_pool import MemoryPool
 
 _ANALYSES: dict[Routine, type[Analysis]] = {
     Routine.SPMV: Spmv,
@@ -52,12 +52,12 @@ def _analyse(step: Analyse, device: Device) -> Action:
         frame.assign(step.plan.name, Block(Memory(0, 0, analysis), 0))
         if isinstance(analysis, Spgemm) and step.entries is not None:
             frame.scalars[step.entries.name] = analysis.entries
-            frame.plan = None
+            frame.recording = None
 
     return run
 
 
-def _refresh(analysis: Analysis, pool: Pool, *buffers: Memory) -> None:
+def _refresh(analysis: Analysis, pool: MemoryPool, *buffers: Memory) -> None:
     with analysis.session.lock:
         analysis.analyse(pool, *buffers)
 

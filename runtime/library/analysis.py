@@ -17,7 +17,7 @@ from sparsec.runtime.device import Memory
 from sparsec.runtime.formulas import formula
 from sparsec.runtime.library.codes import DATA_TYPES, IndexBase, IndexType, Order
 from sparsec.runtime.library.session import CUSPARSE, Library, Session, when_dropped
-from sparsec.runtime.pool import Pool
+from sparsec.runtime.memory_pool import MemoryPool
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Analysis(ABC):
         self.close = when_dropped(self, self.owned.close)
 
     @abstractmethod
-    def analyse(self, pool: Pool, *buffers: Memory) -> None:
+    def analyse(self, pool: MemoryPool, *buffers: Memory) -> None:
         """Do the step's work. A replay does it again, on other buffers of the same sizes."""
 
     def finish_ahead(self) -> None:  # noqa: B027

@@ -18,7 +18,7 @@ from sparsec.runtime.device import Memory, OutOfMemory
 from sparsec.runtime.library.analysis import Analysis, Shape
 from sparsec.runtime.library.codes import MOST_COLUMNS, Operation, SDDMMAlg, SpMMAlg, SpMVAlg
 from sparsec.runtime.library.session import Session
-from sparsec.runtime.pool import Pool
+from sparsec.runtime.memory_pool import MemoryPool
 
 _OPERATIONS = {
     library.Operation.PLAIN: Operation.NON_TRANSPOSE,
@@ -60,7 +60,7 @@ class FixedPattern(Analysis):
         self._is_preprocessed = False
         self._unset = 0
 
-    def analyse(self, pool: Pool, *buffers: Memory) -> None:
+    def analyse(self, pool: MemoryPool, *buffers: Memory) -> None:
         self.owned.close()
         self._unset = buffers[0].address  # Asking for the workspace's size reads no values, but wants an address.
         self._parts = [(part, self._arguments(part)) for part in self._describe([each.address for each in buffers])]

@@ -11,7 +11,7 @@ from sparsec.runtime.device import Memory, OutOfMemory
 from sparsec.runtime.library.analysis import Analysis
 from sparsec.runtime.library.codes import Operation, SpGEMMAlg, Status
 from sparsec.runtime.library.session import LibraryError
-from sparsec.runtime.pool import Pool
+from sparsec.runtime.memory_pool import MemoryPool
 
 _ATTEMPTS = ((SpGEMMAlg.ALG1, 1.0), (SpGEMMAlg.ALG2, 1.0), *((SpGEMMAlg.ALG3, chunk) for chunk in (0.2, 0.02, 0.002)))
 """From the fastest to the most frugal, each with the share of the products that it works on at once."""
@@ -23,7 +23,7 @@ class Spgemm(Analysis):
     _arguments: tuple[int, ...]
     _result: int
 
-    def analyse(self, pool: Pool, *buffers: Memory) -> None:
+    def analyse(self, pool: MemoryPool, *buffers: Memory) -> None:
         for algorithm, chunk in _ATTEMPTS:
             try:
                 self._compute(pool, [each.address for each in buffers], algorithm, chunk)
@@ -49,7 +49,7 @@ class Spgemm(Analysis):
         finally:
             self.close()
 
-    def _compute(self, pool: Pool, addresses: list[int], algorithm: SpGEMMAlg, chunk: float) -> None:
+    def _compute(self, pool: MemoryPool, addresses: list[int], algorithm: SpGEMMAlg, chunk: float) -> None:
         call, index = self.session.call, self.step.buffers[0].element
 
         def workspace(nbytes: int, holder: ExitStack = self.owned) -> int:

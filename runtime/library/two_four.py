@@ -6,7 +6,7 @@ from sparsec.runtime.device import ALIGNMENT, Memory
 from sparsec.runtime.library.analysis import Analysis, Shape
 from sparsec.runtime.library.codes import ComputeType, MatmulAlg, Operation, Sparsity
 from sparsec.runtime.library.session import CUSPARSELT
-from sparsec.runtime.pool import Pool
+from sparsec.runtime.memory_pool import MemoryPool
 
 _DEFAULT_STREAM = 0
 
@@ -16,7 +16,7 @@ class TwoFour(Analysis):
     operand_buffers = (0, 1, 1)
     _plan = 0
 
-    def analyse(self, pool: Pool, *buffers: Memory) -> None:
+    def analyse(self, pool: MemoryPool, *buffers: Memory) -> None:
         if not self._plan:
             self._make_plan()
         addresses = (buffers[0].address, self._compressed.address, self._scratch.address)

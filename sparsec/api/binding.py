@@ -196,13 +196,13 @@ class Binding:
         return _Layout(key, [name for _, packed in operands for name in packed.arrays], scalars | sizes.values, outputs)
 
     def _shortcut_for(self, layout: _Layout, operands: Sequence[Operand], library: Library) -> Shortcut | None:
-        plan, output = self._executor.plan, layout.outputs[0]
-        if plan is None or [length for _, length in plan.results] != [output.length]:
+        recording, output = self._executor.recording, layout.outputs[0]
+        if recording is None or [length for _, length in recording.results] != [output.length]:
             return None
         if any(holder is not library for holder, _ in operands):
             return None
         inputs = [(port, packed.shape) for port, (_, packed) in zip(self.free_ports.values(), operands, strict=True)]
-        return Shortcut(plan, self._libraries, library, inputs, output)
+        return Shortcut(recording, self._libraries, library, inputs, output)
 
     def _recover(self, entered: bool) -> None:
         """Nothing may still run on the caller's arrays, and the device gets back what can be spared."""

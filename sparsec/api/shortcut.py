@@ -10,20 +10,25 @@ from sparsec.api.library import Library
 from sparsec.api.ports import Port
 from sparsec.api.results import Output, overlaps
 from sparsec.runtime.dense import Shape
-from sparsec.runtime.plan import Plan
+from sparsec.runtime.recording import Recording
 
 
 class Shortcut:
-    """The plan of a call with dense, row-major operands of these shapes and one such result, all of one library."""
+    """The recording of a call with dense, row-major operands of these shapes and one such result, all of one library."""
 
     def __init__(
-        self, plan: Plan, libraries: Libraries, library: Library, inputs: Sequence[tuple[Port, Shape]], output: Output
+        self,
+        recording: Recording,
+        libraries: Libraries,
+        library: Library,
+        inputs: Sequence[tuple[Port, Shape]],
+        output: Output,
     ) -> None:
-        self._plan, self._libraries, self._library = plan, libraries, library
+        self._recording, self._libraries, self._library = recording, libraries, library
         self._inputs, self._output = inputs, output
 
     def call(self, inputs: Mapping[str, Any], out: Any) -> Any:
-        """The result, or None, with nothing done, if the call is unlike the planned one or anything is amiss."""
+        """The result, or None, with nothing done, if the call is unlike the recorded one or anything is amiss."""
         library, port, shape = self._library, self._output.port, self._output.shape
         if len(inputs) != len(self._inputs):
             return None
@@ -46,7 +51,7 @@ class Shortcut:
         device = library.device
         device.enter(library.stream())
         try:
-            self._plan.replay(memories)
+            self._recording.replay(memories)
         finally:
             device.leave()
         return library.dense_result(port, stored, shape) if out is None else out

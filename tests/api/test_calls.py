@@ -12,7 +12,7 @@ from scipy import sparse
 
 import sparsec
 from sparsec import Error, Tensor
-from sparsec.runtime.plan import Plan
+from sparsec.runtime.recording import Recording
 from tests.api.specs import AXPY, MATRIX, SCALE, SPMV, VECTOR
 from tests.support import check
 
@@ -76,7 +76,7 @@ def test_a_repeated_call_goes_on_after_an_interrupt(monkeypatch):
     product = sparsec.compile(SPMV, "cpu").bind(A=MATRIX)
     product(x=VECTOR)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Plan, "replay", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(Recording, "replay", Mock(side_effect=KeyboardInterrupt))
         product(x=VECTOR)
     assert_allclose(product(x=VECTOR), MATRIX @ VECTOR)
 

@@ -14,8 +14,8 @@ MAX_OPERATIONS = 256
 _Operation = Callable[[Sequence[Memory]], None]
 
 
-class Plan:
-    """The inputs and the results are replaced at each replay. All other memory belongs to the plan."""
+class Recording:
+    """The inputs and the results are replaced at each replay. All other memory belongs to the recording."""
 
     def __init__(self, inputs: Sequence[Memory]) -> None:
         self.results: list[tuple[Buffer, int]] = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from sparsec.runtime.device import Device, Memory, OutOfMemory
 
 
-class Pool:
+class MemoryPool:
     """Hands memory out again only for the same size, so that the simulator still knows each buffer's true end."""
 
     def __init__(self, device: Device) -> None:

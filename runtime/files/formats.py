@@ -15,10 +15,10 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 
 from sparsec.diagnostics import Error, SparsecWarning
+from sparsec.progress import Report, progress
 from sparsec.runtime.files import frostt, matrix_market, numpy_files, smtx
 from sparsec.runtime.files.contents import Contents, FileFault, listed_entries
 from sparsec.runtime.files.paths import PathLike, name_of, replacing
-from sparsec.runtime.files.progress import Report, progress
 from sparsec.runtime.files.text import TextFile
 from sparsec.runtime.validation import entries_of, naming
 from sparsec.tensor import MAX_RANK, Array, Tensor, numeric_array

@@ -7,9 +7,9 @@ from typing import BinaryIO
 
 import numpy as np
 
+from sparsec.progress import Report
 from sparsec.runtime.files.contents import Contents, FileFault
 from sparsec.runtime.files.numbers import Column, Numbers, quoted
-from sparsec.runtime.files.progress import Report
 from sparsec.runtime.files.text import TextFile, write_table
 from sparsec.tensor import MAX_EXTENT, MAX_RANK, Array, Tensor
 

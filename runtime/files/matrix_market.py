@@ -10,9 +10,9 @@ import numpy as np
 
 from sparsec.diagnostics import did_you_mean
 from sparsec.memory import require_dense, require_memory
+from sparsec.progress import Report
 from sparsec.runtime.files.contents import Contents, FileFault, listed_entries
 from sparsec.runtime.files.numbers import Column, Numbers, quoted
-from sparsec.runtime.files.progress import Report
 from sparsec.runtime.files.text import TextFile, write_table
 from sparsec.tensor import MAX_EXTENT, Array, Tensor
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from sparsec.diagnostics import Error
 from sparsec.memory import require_memory
+from sparsec.progress import Report
 from sparsec.runtime.files.contents import FileFault
 from sparsec.runtime.files.numbers import Column, parse_carefully, parse_line
-from sparsec.runtime.files.progress import Report
 from sparsec.runtime.files.quick import parse_quickly
 from sparsec.tensor import Array, index_type
 

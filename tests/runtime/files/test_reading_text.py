@@ -8,8 +8,9 @@ import sys
 import numpy as np
 import pytest
 
+from sparsec import progress
 from sparsec.diagnostics import Error, SparsecWarning
-from sparsec.runtime.files import load, progress, read, text
+from sparsec.runtime.files import load, read, text
 from sparsec.tensor import Tensor
 
 REAL = "%%MatrixMarket matrix coordinate real general\n"

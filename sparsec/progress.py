@@ -1,4 +1,4 @@
-"""A progress bar for slow files: on a terminal only, and only once a second has passed."""
+"""A progress bar for slow files and passes: on a terminal only, and only once a second has passed."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-Report = Callable[[int, int], object]
+Report = Callable[[float, float], object]
 """Takes the amount done and the whole amount."""
 
 DELAY_SECONDS = 1.0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
@@ -78,3 +78,11 @@ def did_you_mean(name: str, known: Sequence[str]) -> str | None:
     """A hint with the nearest known name, if any is near."""
     nearest = get_close_matches(name, known, n=1, cutoff=0.5)
     return f"did you mean {nearest[0]}?" if nearest else None
+
+
+def check_names(given: Iterable[str], known: Sequence[str], complaint: str) -> None:
+    """Refuse a name that is not known. The `complaint` leads up to it, as in "spmv has no argument"."""
+    for name in given:
+        if name not in known:
+            hint = did_you_mean(name, known) or f"it has {', '.join(known) or 'none'}"
+            raise Error(f"{complaint} {name}; {hint}")

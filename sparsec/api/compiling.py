@@ -10,7 +10,7 @@ from typing import Any
 from sparsec.api.cache import compile_cached
 from sparsec.api.kernel import Kernel
 from sparsec.api.saving import on_host
-from sparsec.diagnostics import Error, Source
+from sparsec.diagnostics import Error, Source, check_names
 from sparsec.driver import Options, deep_recursion, embedded_spec, parse_source, read_source
 from sparsec.ir.manifest_text import from_comment, has_manifest
 from sparsec.runtime import files, targets
@@ -56,6 +56,7 @@ def _load(ptx: Source, target: str, sizes: dict[str, int], kernel: str | None) -
         manifest = from_comment(ptx.text, ptx.name)
     if kernel not in (None, manifest.name):
         raise Error(f"{ptx.name} holds the kernel {manifest.name}, not {kernel}")
+    check_names(sizes, manifest.size_names(), f"{manifest.name} has no size")
     if target != "cpu":
         return Kernel(manifest, ptx.text.encode(errors="replace"), target, sizes)
     artefact = compile_cached(*embedded_spec(manifest, ptx.name))

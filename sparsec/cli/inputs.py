@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import cmath
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from sparsec.cli.generated import FILLS, generate
-from sparsec.diagnostics import Error, did_you_mean
+from sparsec.diagnostics import Error, check_names, did_you_mean
 from sparsec.ir.node import find
 from sparsec.ir.printer import format_declaration
 from sparsec.ir.scalar import Var, evaluate
@@ -55,13 +55,6 @@ def load_inputs(
         with naming(f"{tensor.name}={fill}"):
             values[tensor.name] = generate(fill, tensor, _shape(tensor, known), seed)
     return Inputs(values, known)
-
-
-def check_names(given: Iterable[str], known: Sequence[str], complaint: str) -> None:
-    for name in given:
-        if name not in known:
-            hint = did_you_mean(name, known) or f"it has {', '.join(known) or 'none'}"
-            raise Error(f"{complaint} {name}; {hint}")
 
 
 def read_value(word: str) -> files.Contents:

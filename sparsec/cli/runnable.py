@@ -6,15 +6,12 @@ from dataclasses import dataclass, replace
 
 from sparsec.api import Kernel
 from sparsec.cli.console import say
-from sparsec.cli.inputs import check_names
 from sparsec.cli.options import Settings
-from sparsec.diagnostics import Error
+from sparsec.diagnostics import Error, check_names
 from sparsec.driver import compile_source, deep_recursion, embedded_spec, parse_source, read_source
 from sparsec.ir.manifest import Manifest
 from sparsec.ir.manifest_text import from_comment, has_manifest
-from sparsec.ir.node import find
 from sparsec.ir.program import Program
-from sparsec.ir.scalar import Var
 from sparsec.runtime import targets
 
 
@@ -69,9 +66,7 @@ def _check_settings(path: str, manifest: Manifest, settings: Settings) -> None:
         "--gpu-chip": settings.gpu_chip not in (None, manifest.chip) and settings.target != "cpu",
         "--deterministic": settings.deterministic and not origin.deterministic,
     }
-    shapes = tuple(tensor.shape for tensor in (*manifest.arguments, *manifest.results))
-    mentioned = {size.name for tree in (*shapes, manifest.steps) for size in find(tree, Var) if "." not in size.name}
-    check_names(settings.sizes, sorted(mentioned | origin.sizes.keys()), f"{manifest.name} has no size")
+    check_names(settings.sizes, manifest.size_names(), f"{manifest.name} has no size")
     for option, differs in changes.items():
         if differs:
             raise Error(f"{option} cannot change {path}, which is compiled already; give it to `sparsec compile`")

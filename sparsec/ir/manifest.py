@@ -8,6 +8,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from sparsec.ir.naming import is_made_up
+from sparsec.ir.node import find
+from sparsec.ir.scalar import Var
 from sparsec.ir.steps import Steps
 from sparsec.ir.storage import TensorDecl
 from sparsec.tensor import Array, Tensor
@@ -37,3 +40,9 @@ class Manifest:
     steps: Steps
     origin: Origin
     constants: Mapping[TensorDecl, Tensor | Array] = field(default_factory=dict, compare=False)
+
+    def size_names(self) -> list[str]:
+        """Those of the spec that were fixed when it was compiled, and those that are still open."""
+        shapes = tuple(extent for tensor in (*self.arguments, *self.results) for extent in tensor.shape)
+        open_sizes = {var.name for var in find((*shapes, *self.steps), Var) if not is_made_up(var.name)}
+        return sorted(open_sizes | self.origin.sizes.keys())

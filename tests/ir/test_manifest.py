@@ -107,3 +107,8 @@ def test_an_edited_or_truncated_file_gives_a_result_or_an_error():
 def test_faults_are_named(text, message):
     with pytest.raises(Error, match=message):
         from_comment(text, "bad.ptx")
+
+
+def test_a_size_that_the_file_lacks_is_refused():
+    with pytest.raises(Error, match="power has no size Typo"):
+        sparsec.compile(VERSION_1, "sim", sizes={"Typo": 3})

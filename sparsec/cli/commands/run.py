@@ -9,12 +9,12 @@ from pathlib import Path
 import click
 
 from sparsec.cli.console import Status, say, show
-from sparsec.cli.inputs import check_names, from_home, load_inputs, read_value
+from sparsec.cli.inputs import from_home, load_inputs, read_value
 from sparsec.cli.interrupts import ending_on_interrupt
 from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, named_files, seed_option, tolerance_options
 from sparsec.cli.runnable import load_runnable
 from sparsec.cli.summary import summarize
-from sparsec.diagnostics import Error
+from sparsec.diagnostics import Error, check_names
 from sparsec.ir.storage import TensorDecl
 from sparsec.runtime import files
 

@@ -38,7 +38,8 @@ class Sizes:
                 raise Error(f"size {declared.name} {first} but is {extent} in {witness}")
 
     def require(self, names: Collection[str]) -> None:
-        for name in sorted(set(names) - self.values.keys()):
+        if missing := set(names) - self.values.keys():
+            name = min(missing)
             raise Error(f"no input gives the size {name}; set it with --size {name}=... or sizes={{'{name}': ...}}")
 
 

@@ -179,7 +179,9 @@ def parse_source(source: Source, options: Options) -> tuple[Program, dict[str, i
 def embedded_spec(manifest: Manifest, file_name: str) -> tuple[Source, Options]:
     """What compiles a manifest's kernel for the CPU. Its pipeline, which may be a GPU's, is left behind."""
     origin = manifest.origin
-    options = Options("cpu", None, None, origin.sizes, origin.constants, manifest.name, origin.deterministic)
+    options = Options(
+        "cpu", sizes=origin.sizes, const=origin.constants, kernel=manifest.name, deterministic=origin.deterministic
+    )
     return Source(f"the spec in {file_name}", origin.spec), options
 
 

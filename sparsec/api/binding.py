@@ -84,7 +84,8 @@ class Binding:
 
     def update(self, inputs: Mapping[str, Any]) -> None:
         updatable = [decl.name for decl in self._manifest.arguments if decl.name in self._bound]
-        for name in inputs.keys() - set(updatable):
+        if others := inputs.keys() - set(updatable):
+            name = min(others)
             raise Error(f"{name} cannot be updated: it is not a bound argument (those are: {_listed(updatable)})")
         operands = [self._new_values(self._bound[name], value) for name, value in inputs.items()]
         self._executor, self._shortcut = self._with_snapshots(operands, {}), None

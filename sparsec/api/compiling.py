@@ -45,7 +45,16 @@ def compile(
         return _load(source, target, known, kernel)
     constants = _constants(source, kernel, known, _by_name("const", const))
     present = targets.present_chip() if target == "cuda" else None
-    options = Options(target, gpu_chip, pipeline, known, constants, kernel, bool(deterministic), default_chip=present)
+    options = Options(
+        target,
+        chip=gpu_chip,
+        pipeline=pipeline,
+        sizes=known,
+        const=constants,
+        kernel=kernel,
+        deterministic=bool(deterministic),
+        default_chip=present,
+    )
     artefact = compile_cached(source, options)
     return Kernel(artefact.manifest, artefact.code, target)
 

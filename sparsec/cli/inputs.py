@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import cmath
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from sparsec.cli.generated import FILLS, generate
 from sparsec.diagnostics import Error, check_names, did_you_mean
+from sparsec.ir.manifest import Origin
 from sparsec.ir.node import find
 from sparsec.ir.printer import format_declaration
 from sparsec.ir.scalar import Var, evaluate
@@ -55,6 +56,12 @@ def load_inputs(
         with naming(f"{tensor.name}={fill}"):
             values[tensor.name] = generate(fill, tensor, _shape(tensor, known), seed)
     return Inputs(values, known)
+
+
+def refuse_constants(given: Iterable[str], origin: Origin) -> None:
+    for name in given:
+        if name in origin.constants:
+            raise Error(f"{name} was compiled in with --const, so it is no longer an argument")
 
 
 def read_value(word: str) -> files.Contents:

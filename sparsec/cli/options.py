@@ -45,8 +45,18 @@ class Settings:
         target = targets.resolve(self.target) if self.target == "auto" else self.target
         present = targets.present_chip() if target == "cuda" and self.gpu_chip is None else None
         const = self._constants(source) if self.const else {}
-        shared = self.pipeline, self.sizes, const, self.kernel, self.deterministic, self.strict
-        return Options(target, self.gpu_chip, *shared, default_chip=present, may_bind=self.may_bind)
+        return Options(
+            target,
+            chip=self.gpu_chip,
+            pipeline=self.pipeline,
+            sizes=self.sizes,
+            const=const,
+            kernel=self.kernel,
+            deterministic=self.deterministic,
+            strict=self.strict,
+            default_chip=present,
+            may_bind=self.may_bind,
+        )
 
     def compile(self, source: Source, *, complete: bool = True) -> Compilation:
         return compile_source(source, self.options(source), self.tracer, complete=complete)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from sparsec.cli.inputs import Inputs, load_inputs
+from sparsec.cli.inputs import Inputs, load_inputs, refuse_constants
 from sparsec.diagnostics import Error, Source
 from sparsec.driver import Compilation, read_source
 from sparsec.ir.manifest_text import has_manifest
@@ -19,6 +19,5 @@ def read_spec(path: str) -> Source:
 
 def load_arguments(compilation: Compilation, words: Mapping[str, str], seed: int) -> Inputs:
     program, origin = compilation.parsed, compilation.origin
-    for name in words.keys() & origin.constants.keys():
-        raise Error(f"{name} was compiled in with --const, so it is no longer an argument")
+    refuse_constants(words, origin)
     return load_inputs(program.name, program.arguments, words, origin.sizes, seed)

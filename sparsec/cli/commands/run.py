@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from sparsec.cli.console import Status, say, show
-from sparsec.cli.inputs import from_home, load_inputs, read_value
+from sparsec.cli.inputs import from_home, load_inputs, read_value, refuse_constants
 from sparsec.cli.interrupts import ending_on_interrupt
 from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, named_files, seed_option, tolerance_options
 from sparsec.cli.runnable import load_runnable
@@ -52,8 +52,7 @@ def command(
     manifest = runnable.manifest
     paths = _output_paths(outputs, manifest.name, manifest.results)
     check_names(expect, [result.name for result in manifest.results], f"{manifest.name} has no result")
-    for name in inputs.keys() & manifest.origin.constants.keys():
-        raise Error(f"{name} was compiled in with --const, so it is no longer an argument")
+    refuse_constants(inputs, manifest.origin)
     given = load_inputs(manifest.name, manifest.arguments, inputs, runnable.sizes, seed)
     expected = {name: (word, read_value(word)) for name, word in expect.items()}
 

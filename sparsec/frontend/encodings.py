@@ -21,6 +21,7 @@ from sparsec.ir.encodings import (
     WithinBlock,
 )
 from sparsec.ir.named_encodings import ANY_RANK, FAMILIES, MATRICES
+from sparsec.wording import counted
 
 
 def resolve(layout: Layout, rank: int, defined: Mapping[str, Layout]) -> Encoding:
@@ -43,9 +44,8 @@ def _named(layout: NamedLayout, rank: int, defined: list[str]) -> tuple[Encoding
     if name in FAMILIES:
         make, example = FAMILIES[name]
         if len(numbers) != len(example):
-            plural = "s" * (len(example) > 1)
             hint = f"for example {name}({', '.join(map(str, example))})"
-            raise error_at(layout.span, f"{name} takes {len(example)} number{plural}", hint)
+            raise error_at(layout.span, f"{name} takes {counted(len(example), 'number')}", hint)
         encoding = make(*numbers)
         _check_level(encoding.levels, len(encoding.levels) - 1, layout.span)
         return encoding, 2

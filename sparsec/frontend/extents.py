@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sparsec.diagnostics import error_at
-from sparsec.frontend.polynomials import spelled
 from sparsec.frontend.scope import Scope
 from sparsec.frontend.syntax import Element, Fold, Name, Term
+from sparsec.ir.notation import format_expr
 from sparsec.ir.scalar import Expr
 from sparsec.ir.storage import TensorDecl
 
@@ -32,7 +32,7 @@ def extent_of(index: Name, terms: Iterable[Term], scope: Scope) -> Expr:
     first = uses[0]
     for use in uses:
         if use.extent != first.extent:
-            here, there = (f"{spelled(each.extent)} in {each.tensor.name}" for each in (first, use))
+            here, there = (f"{format_expr(each.extent)} in {each.tensor.name}" for each in (first, use))
             span = use.element.subscripts[use.dimension].span
             raise error_at(span, f"index {index.name} runs over {here} but over {there}", _mismatch_hint(first, use))
     return first.extent
@@ -50,7 +50,7 @@ def _uses(name: str, terms: Iterable[Term], scope: Scope) -> Iterator[_Use]:
 
 def _mismatch_hint(first: _Use, second: _Use) -> str:
     shape = [first.extent if at == second.dimension else extent for at, extent in enumerate(second.tensor.shape)]
-    hint = f"declare {second.tensor.name} as {second.tensor.dtype}[{', '.join(map(spelled, shape))}]"
+    hint = f"declare {second.tensor.name} as {second.tensor.dtype}[{', '.join(map(format_expr, shape))}]"
     for use, other in ((first, second), (second, first)):
         if (
             use.tensor.rank == 2

@@ -15,18 +15,18 @@ from sparsec.frontend.scope import Scope
 from sparsec.frontend.sizes import Arithmetic
 from sparsec.frontend.syntax import COMPARISONS, TYPES, Apply, Element, Fold, Literal, Name, Term
 from sparsec.ir.monoids import Monoid
+from sparsec.ir.naming import spelled
 from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Const, Expr, Number, Select, Unary, UnaryOp, cast, constant
 from sparsec.ir.tensor import Access, Index, Reduction
 from sparsec.ir.types import INDEX, DType, Kind
 
-_ON_BOOLS = {"and": BinaryOp.AND, "*": BinaryOp.AND, "min": BinaryOp.AND, "or": BinaryOp.OR, "+": BinaryOp.OR}
-_ON_BOOLS["max"] = BinaryOp.OR
+_ON_BOOLS = dict.fromkeys(("and", "*", "min"), BinaryOp.AND) | dict.fromkeys(("or", "+", "max"), BinaryOp.OR)
 _COMPLEX_OF = {DType.F32: DType.C64, DType.F64: DType.C128}
 
 
 def fresh_index(name: str, extent: Expr, taken: tuple[str, ...]) -> Index:
     """An index called `name`, or `name.1` and so on if it would shadow another."""
-    count = sum(other.partition(".")[0] == name for other in taken)
+    count = sum(spelled(other) == name for other in taken)
     return Index(f"{name}.{count}" if count else name, extent)
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from sparsec.diagnostics import Span, error_at
 from sparsec.frontend import limits
 from sparsec.ir.node import walk
-from sparsec.ir.scalar import ZERO, Binary, BinaryOp, Const, Expr, Var, product
-from sparsec.ir.tensor import Index
+from sparsec.ir.notation import format_expr
+from sparsec.ir.scalar import ZERO, Binary, BinaryOp, Const, Expr, product
 
 Monomial = tuple[Expr, ...]
 """A product of atoms: sizes, indices, and operations other than + - and *."""
@@ -43,7 +43,7 @@ class Polynomial:
 
     def __mul__(self, other: Polynomial | int) -> Polynomial:
         pairs = ((left, right) for left in self.terms for right in _lifted(other).terms)
-        return _collected((tuple(sorted(a + b, key=spelled)), m * n) for (a, m), (b, n) in pairs)
+        return _collected((tuple(sorted(a + b, key=format_expr)), m * n) for (a, m), (b, n) in pairs)
 
     @property
     def constant(self) -> int | None:
@@ -79,7 +79,7 @@ def _collected(terms: Iterable[tuple[Monomial, int]]) -> Polynomial:
     for monomial, factor in terms:
         factors[monomial] += factor
     kept = [(monomial, factor) for monomial, factor in factors.items() if factor]
-    return Polynomial(tuple(sorted(kept, key=lambda term: (term[1] < 0, not term[0], list(map(spelled, term[0]))))))
+    return Polynomial(tuple(sorted(kept, key=lambda term: (term[1] < 0, not term[0], list(map(format_expr, term[0]))))))
 
 
 def _is_never_negative(atom: Expr) -> bool:
@@ -87,18 +87,3 @@ def _is_never_negative(atom: Expr) -> bool:
         join = all if atom.op is BinaryOp.MIN else any
         return join(Polynomial.of(side).is_never_negative for side in (atom.left, atom.right))
     return True
-
-
-def spelled(expr: Expr, weakest: int = 0) -> str:
-    """A size or a subscript, as a spec would write it."""
-    match expr:
-        case Var(name) | Index(name):
-            return name
-        case Binary(BinaryOp.MIN | BinaryOp.MAX as op, left, right):
-            return f"{op.value}({spelled(left)}, {spelled(right)})"
-        case Binary(op, left, right):
-            binding = 1 if op in (BinaryOp.ADD, BinaryOp.SUB) else 2
-            text = f"{spelled(left, binding - 1)} {op.value} {spelled(right, binding)}"
-            return text if binding > weakest else f"({text})"
-    assert isinstance(expr, Const)
-    return str(expr.value)

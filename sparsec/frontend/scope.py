@@ -10,6 +10,7 @@ from sparsec.frontend.syntax import Element, Name
 from sparsec.ir.scalar import Expr
 from sparsec.ir.steps import Check
 from sparsec.ir.storage import TensorDecl
+from sparsec.wording import counted
 
 _FOREIGN_CONSTANTS = {"True": "true", "False": "false", "Inf": "inf", "INF": "inf", "infinity": "inf", "NaN": "nan"}
 
@@ -44,7 +45,7 @@ class Scope:
         given = len(use.parts)
         if given != tensor.rank:
             example = f"{use.name}[{', '.join('ijklmnpqrstuvwab'[: tensor.rank])}]" if tensor.rank else use.name
-            wanted = f"{tensor.rank} subscript{'s' * (tensor.rank != 1)}"
+            wanted = counted(tensor.rank, "subscript")
             raise error_at(use.span, f"{use.name} takes {wanted}, not {given}", f"write {example}")
         return tensor
 

@@ -10,9 +10,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sparsec.diagnostics import Span, error_at
-from sparsec.frontend.polynomials import Polynomial, spelled
+from sparsec.frontend.polynomials import Polynomial
 from sparsec.frontend.scope import Scope
 from sparsec.frontend.syntax import Apply, Element, Literal, Name, Term, subterms
+from sparsec.ir.notation import format_expr
 from sparsec.ir.scalar import ZERO, Binary, BinaryOp, Expr, any_of, binary, equal, product
 from sparsec.ir.steps import Check
 from sparsec.ir.storage import TensorDecl
@@ -106,7 +107,7 @@ class Arithmetic:
         if _is_proved(margin, over) or any(index.extent == ZERO for index in over):
             return
         if margin.constant is not None:
-            raise error_at(span, message.format(*(spelled(value.expr) for value in values)), hint)
+            raise error_at(span, message.format(*(format_expr(value.expr) for value in values)), hint)
         condition = any_of([*(equal(index.extent, 0) for index in over), margin.checked(span).expr >= 0])
         self.scope.checks[Check(condition, message, tuple(value.expr for value in values), span=span)] = None
 

@@ -13,6 +13,7 @@ from sparsec.frontend.lowering import Lowering, fresh_index
 from sparsec.frontend.promotion import Demand, Promotion
 from sparsec.frontend.scope import Scope
 from sparsec.frontend.syntax import Assignment, Element, Fold, Literal, Name, Term, subterms
+from sparsec.ir.naming import is_made_up
 from sparsec.ir.node import Node, children
 from sparsec.ir.scalar import Binary, BinaryOp, Cast, Expr, all_of, cast, equal
 from sparsec.ir.storage import TensorDecl
@@ -49,7 +50,7 @@ def lower_assignment(statement: Assignment, scope: Scope) -> Lowered:
 
     term, condition = with_sums(statement.value, statement.condition, summed)
     value = lowering.value(term, _computing_type(term, statement, declared, types))
-    guards = [equal(named[at.name], index) for at, index in zip(left, indices, strict=True) if "." in index.name]
+    guards = [equal(named[at.name], index) for at, index in zip(left, indices, strict=True) if is_made_up(index.name)]
     guards += [lowering.truth(condition)] if condition else []
     if guards:
         value = Where(all_of(guards), value, span=statement.span)

@@ -12,6 +12,7 @@ from sparsec.frontend.lexer import Cursor, Lexeme
 from sparsec.frontend.syntax import ARITIES, COMPARISONS, TYPES, Apply, Element, Fold, Literal, Name, Term
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.scalar import Number
+from sparsec.wording import counted
 
 _NOT, _COMPARISON, _NEGATION = 3, 4, 7
 _BINDING = {"or": 1, "and": 2, "+": 5, "-": 5, "*": 6, "/": 6, "floordiv": 6, "mod": 6}
@@ -155,8 +156,7 @@ def _bad_call(callee: Name, operands: tuple[Term, ...]) -> SourceError:
     name, span = callee.name, callee.span
     reduction = f"a reduction names its index, as in {name}(j: A[i, j])" if name in _MONOIDS else None
     if name in ARITIES:
-        plural = "s" * (ARITIES[name] > 1)
-        return error_at(span, f"{name} takes {ARITIES[name]} argument{plural}, not {len(operands)}", reduction)
+        return error_at(span, f"{name} takes {counted(ARITIES[name], 'argument')}, not {len(operands)}", reduction)
     if reduction:
         return error_at(span, f"{name} needs an index to run over", reduction)
     if name in _FOREIGN_FUNCTIONS:

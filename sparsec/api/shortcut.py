@@ -14,7 +14,7 @@ from sparsec.runtime.recording import Recording
 
 
 class Shortcut:
-    """The recording of a call with dense, row-major operands of these shapes and one such result, all of one library."""
+    """A recorded call with dense, row-major operands of these shapes and one such result, all of one library."""
 
     def __init__(
         self,

@@ -10,8 +10,6 @@ from sparsec.ir.program import Program
 from sparsec.ir.steps import Steps
 from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
 from sparsec.passes.builder import Names
-from sparsec.passes.cpu import vectors as cpu
-from sparsec.passes.gpu import vectors as gpu
 from sparsec.passes.loop.nests import map_kernels
 
 _LENGTHS = (1, 2, 4, 8, 16, 32, 64)
@@ -39,8 +37,12 @@ class SparseVectorization(SchedulingPass):
             raise BadOption("vl", f"a vector cannot have {self.vl} lanes", f"write a power of two up to {_LENGTHS[-1]}")
 
     def run(self, program: Program, remarks: Remarks) -> Program:
+        if program.target.is_gpu:
+            from sparsec.passes.gpu.vectors import vectorize_kernel
+        else:
+            from sparsec.passes.cpu.vectors import vectorize_kernel
+
         names = Names(program)
-        vectorize_kernel = gpu.vectorize_kernel if program.target.is_gpu else cpu.vectorize_kernel
         done: dict[str, dict[str, None]] = {}
         reasons: dict[str, str] = {}
 

@@ -39,7 +39,7 @@ from sparsec.passes.tiles.box_copies import copy_box, each_element
 from sparsec.passes.tiles.footprints import Footprint, Strip, footprints, strip_of
 from sparsec.passes.tiles.kernel_pass import Outcome
 from sparsec.passes.tiles.resources import require_scratch
-from sparsec.passes.tiles.strip_mining import capacity, strip_mine
+from sparsec.passes.tiles.strip_mining import strip_mine
 from sparsec.passes.tiles.workgroups import Workgroup, spread_over_workgroups
 
 PARALLEL_STRIP, REDUCTION_STRIP = 128, 32
@@ -54,8 +54,6 @@ class Request:
 
 
 def promote(kernel: Kernel, request: Request, target: Target, names: Names) -> Outcome:
-    if not request.operands and not any(map(capacity, find(kernel.body, For))):
-        raise Declined("it has no tiles; run `tile` with sizes first, or name operands")
     if request.operands and not any(spelled(buffer.name) in request.operands for buffer in find(kernel.body, Buffer)):
         raise Declined(f"it does not use {' or '.join(request.operands)}")
     is_shared = target.is_gpu and request.space is Space.WORKGROUP

@@ -5,59 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from sparsec.ir.chips import WARP
 from sparsec.ir.loop import (
-    BLOCK,
-    BLOCKS,
-    THREAD,
-    Barrier,
-    Body,
-    For,
-    Grid,
-    If,
-    Instruction,
-    Iterations,
     Kernel,
-    Let,
-    Range,
-    Scratch,
-    Stmt,
 )
-from sparsec.ir.node import Node, Tree, find, rewrite
-from sparsec.ir.program import Program, Target
-from sparsec.ir.scalar import equal, minimum
-from sparsec.ir.steps import PROCESSORS, Steps
+from sparsec.ir.node import find
+from sparsec.ir.program import Program
+from sparsec.ir.steps import Steps
 from sparsec.ir.tiles import (
-    Arrive,
-    Await,
-    AwaitCopies,
     BoxCopy,
-    BulkCopies,
-    CommitCopies,
-    Cooperative,
-    Fill,
-    LoadTile,
-    MultiplyAccumulate,
-    Roles,
-    Signals,
-    StoreTile,
-    TileCopy,
     TileSchedule,
 )
 from sparsec.passes.base import Pass, Remarks, Stage
-from sparsec.passes.builder import Builder, Names
-from sparsec.passes.gpu.collectives import WHOLE_WARP
+from sparsec.passes.builder import Names
 from sparsec.passes.loop.nests import map_kernels
-from sparsec.passes.tiles.box_copies import copy_box
-from sparsec.passes.tiles.division import PRODUCER_REGISTERS, Division, Engine, divide
-from sparsec.passes.tiles.kernel_pass import product_of, schedule_of
-from sparsec.passes.tiles.lowering.copies import PROXY_FENCE, BulkCopier, copy_by_threads, group_instruction
-from sparsec.passes.tiles.lowering.fma import FmaUnit
-from sparsec.passes.tiles.lowering.host import HostUnit, pack
-from sparsec.passes.tiles.lowering.mma import MmaUnit
-from sparsec.passes.tiles.lowering.unit import Unit
-from sparsec.passes.tiles.lowering.wgmma import WgmmaUnit
-from sparsec.passes.tiles.resources import rings_of
 
 
 @dataclass(frozen=True)
@@ -68,154 +28,27 @@ class LowerTiles(Pass):
     stage: ClassVar[Stage] = Stage.LOWER
 
     def run(self, program: Program, remarks: Remarks) -> Program:
+        if not any(map(_has_tiles, find(program, Kernel))):
+            remarks.declined(None, "no kernel has tiles")
+            return program
+
+        from sparsec.passes.tiles.lowering.kernels import GpuLowering, Lowering, with_boxes_copied
+
         names = Names(program)
 
         def lower(kernel: Kernel) -> Steps:
+            if not _has_tiles(kernel):
+                return (kernel,)
             if not isinstance(kernel.schedule, TileSchedule):
-                if not kernel.grid or not find(kernel.body, BoxCopy):
-                    return (kernel,)
+                assert kernel.grid
                 remarks.applied(kernel.label, f"{kernel.grid.threads} threads share each copy")
-                return (replace(kernel, body=_with_boxes_copied(kernel.body, kernel.grid.threads, names)),)
-            lowering = (_GpuLowering if program.target.is_gpu else _Lowering)(kernel, program.target, names)
+                return (replace(kernel, body=with_boxes_copied(kernel.body, kernel.grid.threads, names)),)
+            lowering = (GpuLowering if program.target.is_gpu else Lowering)(kernel, program.target, names)
             remarks.applied(kernel.label, lowering.summary())
             return lowering.steps()
 
-        steps = map_kernels(program.steps, lower)
-        if steps is program.steps:
-            remarks.declined(None, "no kernel has tiles")
-            return program
-        return replace(program, steps=steps)
+        return replace(program, steps=map_kernels(program.steps, lower))
 
 
-def _with_boxes_copied(body: Body, threads: int, names: Names) -> Body:
-    def lower(node: Node) -> Tree:
-        if isinstance(node, BoxCopy):
-            copy_box(b := Builder(names), node, threads)
-            return b.body
-        return group_instruction(node) if isinstance(node, CommitCopies | AwaitCopies) else node
-
-    return rewrite(body, lower)
-
-
-class _Lowering:
-    """One kernel, as far as it is the same on every target, which is all of it on a CPU."""
-
-    def __init__(self, kernel: Kernel, target: Target, names: Names) -> None:
-        self.kernel, self.target, self.b = kernel, target, Builder(names)
-        self.product = product_of(kernel)
-        self.tiles = next(loop for loop in find(kernel.body, For) if loop.iterations is Iterations.PARALLEL).domain.stop
-        for ring in rings_of(kernel):
-            length = ring.stages * ring.stage_bytes // ring.buffer.element.bytes
-            self.b.add(Scratch(ring.buffer, length, ring.stage_alignment))
-        self.unit = self.make_unit()
-
-    def make_unit(self) -> Unit:
-        return HostUnit(self.b, find(self.kernel.body, StoreTile)[0], self.target, schedule_of(self.kernel).tensorized)
-
-    def summary(self) -> str:
-        return "a task for each tile"
-
-    def steps(self) -> Steps:
-        return (self.lowered(Grid(self.tiles)),)
-
-    def lowered(self, grid: Grid) -> Kernel:
-        self.statements(self.kernel.body)
-        return replace(self.kernel, body=self.b.body, schedule=None, grid=grid)
-
-    def statements(self, body: Body) -> None:
-        for statement in body:
-            if not isinstance(statement, LoadTile | MultiplyAccumulate):
-                self.unit.finish_products()
-            self.statement(statement)
-        self.unit.finish_products()
-
-    def nested(self, body: Body) -> Body:
-        with self.b.nested() as lowered:
-            self.statements(body)
-        return tuple(lowered)
-
-    def statement(self, statement: Stmt) -> None:
-        match statement:
-            case For(var, _, body, Iterations.PARALLEL):
-                self.b.add(Let(var, BLOCK))
-                self.statements(body)
-            case For():
-                self.b.add(replace(statement, body=self.nested(statement.body)))
-            case If(condition, if_true, if_false):
-                self.b.add(If(condition, self.nested(if_true), self.nested(if_false)))
-            case Fill():
-                self.unit.fill(statement, list({load.target: None for load in find(self.kernel.body, LoadTile)}))
-            case LoadTile():
-                self.unit.load(statement)
-            case MultiplyAccumulate():
-                self.unit.multiply(statement)
-            case StoreTile():
-                self.unit.store(statement)
-            case TileCopy():
-                pack(self.b, statement, self.target)
-            case _:
-                self.b.add(statement)
-
-
-class _GpuLowering(_Lowering):
-    def __init__(self, kernel: Kernel, target: Target, names: Names) -> None:
-        self.division: Division = divide(kernel, target)
-        super().__init__(kernel, target, names)
-        self.copier = BulkCopier(self.b, self.division)
-
-    def make_unit(self) -> Unit:
-        if self.division.engine is not Engine.FMA:
-            kind = MmaUnit if self.division.engine is Engine.WARP else WgmmaUnit
-            return kind(self.b, self.division, self.product.accumulator)
-        tiles = {load.target.use: load.source for load in find(self.kernel.body, LoadTile)}
-        tiles |= {use: each for use, each in self.product.operands.items() if not isinstance(each, Cooperative)}
-        return FmaUnit(self.b, self.division, self.product, tiles)
-
-    def summary(self) -> str:
-        tile, warps = ("{}x{}".format(*shape) for shape in (self.product.accumulator.shape, self.division.grid))
-        return f"{tile} tiles: blocks of {self.division.threads} threads, {warps} warps on {self.division.engine.value}"
-
-    def steps(self) -> Steps:
-        if signals := list(dict.fromkeys(find(self.kernel.body, Signals))):
-            self.copier.initialize(signals)
-        blocks = minimum(self.tiles, PROCESSORS) if self.division.producer_warps else self.tiles
-        kernel = self.lowered(Grid(blocks, self.division.threads, min_blocks=1))
-        return *self.copier.checks, kernel
-
-    def statement(self, statement: Stmt) -> None:
-        match statement:
-            case For(_, domain, body, Iterations.PARALLEL) if self.division.producer_warps:
-                own_tiles = Range(BLOCK, domain.stop, BLOCKS)
-                self.b.add(replace(statement, domain=own_tiles, body=self.nested(body), unroll=1))
-            case Roles():
-                self._roles(statement)
-            case TileCopy():
-                copy_by_threads(self.b, statement, self.division.threads)
-            case CommitCopies() | AwaitCopies():
-                self.b.add(group_instruction(statement))
-            case Barrier() if self.division.engine is Engine.WARPGROUP and not find(self.kernel.body, BulkCopies):
-                self.b.add(PROXY_FENCE, statement)
-            case BulkCopies():
-                self.copier.copy(statement)
-            case Await():
-                self.copier.wait(statement)
-            case Arrive():
-                # Waiting for `wgmma` covers its reads for the whole warp, but not those that lanes make themselves.
-                if self.division.engine is not Engine.WARPGROUP or self.product.selector:
-                    self.b.add(Barrier(WHOLE_WARP))
-                self.copier.arrive(statement)
-            case _:
-                super().statement(statement)
-
-    def _roles(self, roles: Roles) -> None:
-        """The consumers come first, so that their warpgroups are whole however many warps produce."""
-        consumers = self.division.warps * WARP
-        with self.b.when(consumers > THREAD):
-            if self.division.moves_registers:
-                self.b.add(Instruction(f"setmaxnreg.inc.sync.aligned.u32 {self.division.registers};"))
-            self.statements(roles.consumer)
-        with self.b.otherwise():
-            if self.division.moves_registers:
-                self.b.add(Instruction(f"setmaxnreg.dec.sync.aligned.u32 {PRODUCER_REGISTERS};"))
-            with self.b.when(equal(THREAD, consumers)):
-                self.statements(roles.producer)
+def _has_tiles(kernel: Kernel) -> bool:
+    return isinstance(kernel.schedule, TileSchedule) or bool(kernel.grid and find(kernel.body, BoxCopy))

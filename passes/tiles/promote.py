@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
-from math import gcd
 from typing import ClassVar
 
-from sparsec.diagnostics import did_you_mean
-from sparsec.ir.loop import Barrier, Kernel
-from sparsec.ir.naming import spelled
-from sparsec.ir.node import find, substitute
+from sparsec.ir.loop import For, Kernel
+from sparsec.ir.node import find
 from sparsec.ir.program import Target
 from sparsec.ir.storage import Space
-from sparsec.ir.tiles import SWIZZLE_PERIOD, Cooperative, Ring, Slot, StoreTile, TileCopy, TileSchedule, Use, Window
+from sparsec.ir.tiles import SWIZZLE_PERIOD, TileSchedule
 from sparsec.passes.base import BadOption, Declined, Stage, option
 from sparsec.passes.builder import Names
-from sparsec.passes.tiles import loop_promotion
-from sparsec.passes.tiles.division import WIDEST_PANEL
-from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome, product_of
-from sparsec.passes.tiles.preparation import COPY_BYTES, Preparation
-from sparsec.passes.tiles.resources import micro_tile, require_memory, require_registers
-from sparsec.passes.tiles.slices import MOST_SLICES, sliced, with_product
+from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome
+from sparsec.passes.tiles.strip_mining import capacity
 
 
 class MemorySpace(Enum):
@@ -56,64 +49,14 @@ class Promote(KernelPass):
 
     def rewrite(self, kernel: Kernel, target: Target, names: Names) -> Outcome:
         space = Space(self.memory_space.value)
-        if not isinstance(kernel.schedule, TileSchedule):
-            request = loop_promotion.Request(self.operands, space, self.alignment, bool(self.use_full_tiles))
-            return loop_promotion.promote(kernel, request, target, names)
-        windows = self._chosen_windows(kernel)
-        if target.is_gpu and space is Space.PRIVATE:
-            return _hold_in_registers(kernel, target, names)
-        preparation = Preparation(kernel, names, target.is_gpu)
-        full = target.is_gpu if self.use_full_tiles is None else self.use_full_tiles
-        product, copies = product_of(kernel), {}
-        for use, window in windows.items():
-            ring = self._ring(window, use, product.accumulator, space, target, names)
-            copies[window] = TileCopy(Slot(ring), preparation.aligned(window) if target.is_gpu else window, full)
-        product = substitute(product, {window: copy.target for window, copy in copies.items()})
-        # A second promotion leaves the first one's copies to its own barriers.
-        barrier = (Barrier(),) if target.is_gpu else ()
-        product = replace(product, bounds=()) if full else product
-        kernel = with_product(kernel, (*copies.values(), *barrier, product, *barrier))
-        require_memory(kernel, target, "operands")
-        promoted = " and ".join(dict.fromkeys(window.tensor for window in windows.values()))
-        return (*preparation.steps, kernel), f"copies tiles of {promoted} to {space.value} memory"
+        if isinstance(kernel.schedule, TileSchedule):
+            from sparsec.passes.tiles.product_promotion import ProductPromotion
 
-    def _chosen_windows(self, kernel: Kernel) -> dict[Use, Window]:
-        operands = product_of(kernel).operands
-        if any(isinstance(operand, Cooperative) for operand in operands.values()):
-            raise Declined("its operands are in registers already")
-        windows = {use: operand for use, operand in operands.items() if isinstance(operand, Window)}
-        chosen = {use: window for use, window in windows.items() if self._is_wanted(window.tensor)}
-        if chosen:
-            return chosen
-        if not windows:
-            raise Declined("its operands are promoted already")
-        result = find(kernel.body, StoreTile)[0].target.tensor
-        if self._is_wanted(result):
-            raise Declined(f"the tile of {result} is summed in private memory already, and copied back once")
-        hint = did_you_mean(self.operands[0], [window.tensor for window in windows.values()])
-        raise Declined(f"{', '.join(self.operands)} is no operand of its product" + (f"; {hint}" if hint else ""))
+            promotion = ProductPromotion(self.operands, self.alignment, self.use_full_tiles)
+            return promotion.rewrite(kernel, space, target, names)
+        if not self.operands and not any(map(capacity, find(kernel.body, For))):
+            raise Declined("it has no tiles; run `tile` with sizes first, or name operands")
 
-    def _is_wanted(self, tensor: str) -> bool:
-        return not self.operands or spelled(tensor) in self.operands
+        from sparsec.passes.tiles.loop_promotion import Request, promote
 
-    def _ring(self, window: Window, use: Use, sums: Cooperative, space: Space, target: Target, names: Names) -> Ring:
-        minor = window.minor
-        if target.is_gpu:
-            element, alignment = window.element, max(self.alignment, COPY_BYTES)
-            panel = gcd(window.shape[minor], WIDEST_PANEL // element.bytes)
-        else:
-            element, alignment, panel = sums.element, self.alignment, window.shape[minor]
-            if use is Use.RIGHT:  # In the order in which the micro-kernel reads it.
-                minor, panel = 0, micro_tile(sums.shape, target.vector_bytes // element.bytes, target)[1]
-        return Ring(names.buffer(f"{window.tensor}.tile", element, space), window.shape, minor, panel, alignment)
-
-
-def _hold_in_registers(kernel: Kernel, target: Target, names: Names) -> Outcome:
-    """A thread's private memory is its registers, which have room for a thin slice of each operand."""
-    product = product_of(kernel)
-    depth = COPY_BYTES // product.accumulator.element.bytes
-    if product.selector or product.depth > depth * MOST_SLICES:
-        raise Declined("its tiles are 2:4 or too deep, and cannot be held in slices")
-    kernel = sliced(kernel, depth, names)
-    require_registers(kernel, target, "memory_space")
-    return (kernel,), f"holds each thread's part of both operands in registers, {depth} deep"
+        return promote(kernel, Request(self.operands, space, self.alignment, bool(self.use_full_tiles)), target, names)

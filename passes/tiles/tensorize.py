@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 from sparsec.ir.loop import Kernel
 from sparsec.ir.program import Target
-from sparsec.ir.tiles import SELECTOR_DEPTH, Cooperative, MultiplyAccumulate
-from sparsec.ir.types import DType
-from sparsec.passes.base import Declined, Stage, option
+from sparsec.passes.base import Stage, option
 from sparsec.passes.builder import Names
-from sparsec.passes.tiles.division import Engine, divide
-from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome, product_of, schedule_of
-from sparsec.passes.tiles.slices import MOST_SLICES, sliced, with_swizzle
-
-SUMS = {DType.F16: DType.F32, DType.BF16: DType.F32, DType.F32: DType.F32, DType.I8: DType.I32}
-"""What tensor cores multiply, and what they sum it in."""
-INSTRUCTION_DEPTH_BYTES = 32
+from sparsec.passes.tiles.kernel_pass import KernelPass, Outcome, schedule_of
 
 
 @dataclass(frozen=True)
@@ -37,31 +29,8 @@ class Tensorize(KernelPass):
     tf32: bool = option(False, "let tensor cores round f32 operands to 10 bits of mantissa")
 
     def rewrite(self, kernel: Kernel, target: Target, names: Names) -> Outcome:
-        schedule, product = schedule_of(kernel), product_of(kernel)
-        if isinstance(product.left, Cooperative):
-            raise Declined("its operands are in registers already")
-        depth = self._instruction_depth(product, target) if target.is_gpu else product.depth
-        kernel = replace(sliced(kernel, depth, names), schedule=replace(schedule, tensorized=True))
-        if not target.is_gpu:
-            return (kernel,), f"multiplies by vector FMAs of {target.vector_bytes} bytes"
-        swizzled = with_swizzle(kernel, True)
-        if divide(swizzled, target).engine is Engine.WARPGROUP:
-            kernel = swizzled
-        kind = "TF32" if product.left.element is DType.F32 else str(product.left.element)
-        return (kernel,), f"multiplies {'2:4 ' * bool(product.selector)}{kind} by {divide(kernel, target).engine.value}"
+        schedule = schedule_of(kernel)
 
-    def _instruction_depth(self, product: MultiplyAccumulate, target: Target) -> int:
-        element, (rows, columns) = product.left.element, product.accumulator.shape
-        if target.capability < 80:
-            raise Declined(f"the tensor cores of {target.chip} are not supported; sm_80 and later are")
-        if product.right.element is not element or SUMS.get(element) is not product.accumulator.element:
-            types = f"{element} by {product.right.element} into {product.accumulator.element}"
-            raise Declined(f"tensor cores do not multiply {types}")
-        if element is DType.F32 and not self.tf32:
-            raise Declined("f32 keeps its precision, on FMAs, unless `tf32` is given")
-        depth = SELECTOR_DEPTH if product.selector else INSTRUCTION_DEPTH_BYTES // element.bytes
-        if rows % 16 or columns % 16 or product.depth % depth:
-            raise Declined(f"its {rows}x{columns}x{product.depth} tiles are not multiples of 16x16x{depth}")
-        if product.depth > depth * MOST_SLICES:
-            raise Declined(f"its tiles are more than {depth * MOST_SLICES} deep")
-        return depth
+        from sparsec.passes.tiles.tensorizing import tensorized
+
+        return tensorized(kernel, schedule, self.tf32, target, names)

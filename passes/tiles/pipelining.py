@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sparsec.ir.loop import Kernel
+from sparsec.ir.loop import Kernel, Stmt
 from sparsec.ir.node import find, map_children, substitute
 from sparsec.ir.program import Target
 from sparsec.ir.scalar import ZERO
@@ -57,11 +57,10 @@ class Pipelining:
         loops = TiledLoops.of(kernel)
         buffers = self._register_stages(kernel, loops.steps, engine, target, by_roles)
         if by_roles:
-            kernel = replace(
-                kernel, body=(specialized(loops, buffers, self.options.producer_warps or WARPGROUP, names),)
-            )
+            tiles: Stmt = specialized(loops, buffers, self.options.producer_warps or WARPGROUP, names)
         else:
-            kernel = replace(kernel, body=(loops.with_steps(overlapped(loops.steps, buffers, transport, names)),))
+            tiles = loops.with_steps(overlapped(loops.steps, buffers, transport, names))
+        kernel = replace(kernel, body=(tiles,))
         require_memory(kernel, target, "g2s_stages")
         if self.options.consumer_warps or self.options.producer_warps or self.options.s2r_stages:
             require_registers(kernel, target, "s2r_stages" if self.options.s2r_stages else "consumer_warps")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from sparsec.ir.encodings import BlockOf, Dense, Diagonal
@@ -77,7 +78,7 @@ class Nest:
                     self._sweep(scope, index, enter)
                 if needs_all != TRUE:
                     self.skips_points = True
-                    with self.code.otherwise():
+                    with self.code.otherwise() if needs_all != FALSE else nullcontext():
                         self._union(scope, index, otherwise, enter)
             case Merge(iterators):
                 self._union(scope, index, iterators, enter)

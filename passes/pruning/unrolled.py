@@ -16,9 +16,10 @@ from itertools import islice
 import numpy as np
 
 from sparsec.ir.boxes import MetaOp, SparseBoxes
-from sparsec.ir.loop import BLOCK, THREAD, Address, Grid, Instruction, Load, load_index
+from sparsec.ir.loop import BLOCK, THREAD, Address, Grid, Instruction, Load, Store, load_index
 from sparsec.ir.scalar import TRUE, ZERO, Const, Expr, Var, cast, ceil_div, constant, minimum, product
-from sparsec.ir.steps import Check, Steps
+from sparsec.ir.steps import Steps
+from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
 from sparsec.passes.pruning.box_code import Point, finished, position, unravelled, writing
@@ -45,7 +46,10 @@ class _Kernel:
         self.ranked = sorted(enumerate(boxes.group.boxes), key=lambda each: -each[1].entries)
         self.height = max(len(box.rows) for box in boxes.group.boxes)
         order = storage_order(boxes.operand)
-        self.stride = product(index.extent for index in order[order.index(boxes.column) + 1 :])
+        stride = product(index.extent for index in order[order.index(boxes.column) + 1 :])
+        # A stride that is not known would cost an instruction a load, and `ptxas` three times as long.
+        self.packs = not isinstance(stride, Const)
+        self.stride = int(stride.value.real) if isinstance(stride, Const) else boxes.width
         entries = boxes.group.entries
         by_row = np.argsort(entries.coords[0], kind="stable")
         (self.rows, self.columns), self.weights = entries.coords[:, by_row], entries.values[by_row]
@@ -54,23 +58,42 @@ class _Kernel:
         boxes, steps = self.boxes, StepBuilder(self.constants.names, self.boxes.label)
         extent = product(index.extent for index in boxes.across)
         strips = ceil_div(extent, boxes.width)
-        if (fits := self.stride < 1 << 32) != TRUE:
-            message = "rows of {} elements are too long for unrolled code; give specialize-pattern max-unrolled=0"
-            steps.add(Check(fits, message, (self.stride,)))
+        packed = self._packed(steps, extent, strips) if self.packs else None
         with steps.kernel(f"{boxes.label}.unrolled", Grid(strips * len(self.ranked), boxes.width, 1)) as code:
             # Neighbouring blocks run the same box, and so share its instructions in the caches.
             block, count = cast(BLOCK, DType.U32), cast(strips, DType.U32)
             rank = code.let("box", cast(block // count, INDEX))
-            number = code.let("n", cast(block % count, INDEX) * boxes.width + THREAD)
+            strip = code.let("strip", cast(block % count, INDEX))
+            number = code.let("n", strip * boxes.width + THREAD)
             with code.when(number < extent):
                 point = unravelled(code, number, boxes.across)
                 sums = [code.declare("sum", constant(0, DType.F32)) for _ in range(self.height)]
-                first = position(boxes.operand, {**point, boxes.column: ZERO})
-                operands = [code.let("column", Address(boxes.operand.tensor.values, first))]
-                operands += [] if isinstance(self.stride, Const) else [code.let("stride", cast(self.stride, DType.U32))]
-                self._dispatch(code, rank, range(len(self.ranked)), sums, tuple(operands))
+                if packed:
+                    first = Address(packed, self._place(strip, ZERO))
+                else:
+                    first = Address(boxes.operand.tensor.values, position(boxes.operand, {**point, boxes.column: ZERO}))
+                self._dispatch(code, rank, range(len(self.ranked)), sums, (code.let("column", first),))
                 self._store(code, rank, point, sums)
         return steps.steps
+
+    def _packed(self, steps: StepBuilder, extent: Expr, strips: Expr) -> Buffer:
+        """The dense operand, with each block's columns together."""
+        boxes, depth = self.boxes, self.boxes.column.extent
+        packed = steps.allocate("packed", strips * depth * boxes.width, boxes.operand.type)
+        stretches = ceil_div(depth, _ROWS_AT_ONCE)
+        with steps.kernel(f"{boxes.label}.pack", Grid(strips * stretches, boxes.width)) as code:
+            strip, first = code.let("strip", BLOCK // stretches), code.let("first", BLOCK % stretches * _ROWS_AT_ONCE)
+            with code.when((number := code.let("n", strip * boxes.width + THREAD)) < extent):
+                point = unravelled(code, number, boxes.across)
+                for row in (first + offset for offset in range(_ROWS_AT_ONCE)):
+                    given = Load(
+                        boxes.operand.tensor.values, position(boxes.operand, {**point, boxes.column: row}), row < depth
+                    )
+                    code.add(Store(packed, self._place(strip, row), given, row < depth))
+        return packed
+
+    def _place(self, strip: Expr, row: Expr) -> Expr:
+        return (strip * self.boxes.column.extent + row) * self.boxes.width + THREAD
 
     def _dispatch(self, code: Builder, rank: Expr, ranks: range, sums: list[Var], operands: tuple[Expr, ...]) -> None:
         if len(ranks) == 1:
@@ -85,7 +108,7 @@ class _Kernel:
             self._dispatch(code, rank, ranks[half:], sums, operands)
 
     def _instructions(self, box: MetaOp) -> Iterator[str]:
-        """The box's sums are the first operands. Then come the column's address and, unless it is known, the stride."""
+        """The box's sums are the first operands. Then comes the column's address."""
         start, stop = np.searchsorted(self.rows, (box.rows.start, box.rows.stop))
         inside = start + np.flatnonzero(
             (self.columns[start:stop] >= box.columns.start) & (self.columns[start:stop] < box.columns.stop)
@@ -97,7 +120,7 @@ class _Kernel:
         ahead, stored = loads_in_flight(self.height), self.boxes.operand.type
         yield f"{{ .reg .u64 at; .reg .b32 wide; .reg .f32 x<{ahead}>; .reg .b16 half<{ahead}>;"
         yield f"mov.u64 at, ${len(box.rows)};"
-        loads = self._loads(used, ahead, f"${len(box.rows) + 1}")
+        loads = self._loads(used, ahead)
         yield from islice(loads, ahead)
         for place in range(len(used)):
             slot = place % ahead
@@ -110,15 +133,12 @@ class _Kernel:
             yield from islice(loads, 1)
         yield "}"
 
-    def _loads(self, used: Array, ahead: int, stride: str) -> Iterator[str]:
-        """Each address follows from the one before. If they all followed from one, ptxas would keep them and spill."""
+    def _loads(self, used: Array, ahead: int) -> Iterator[str]:
         size, reached = self.boxes.operand.type.bytes, 0
         suffix, register = ("f32", "x") if size == 4 else ("b16", "half")
         for place, column in enumerate(used.tolist()):
-            distance, advance = (column - reached) * size, ""
-            if not isinstance(self.stride, Const):
-                advance, offset, reached = f"mad.wide.u32 at,{stride},{distance},at; ", 0, column
-            elif (offset := distance * int(self.stride.value.real)) > _FARTHEST_OFFSET:
+            offset, advance = (column - reached) * size * self.stride, ""
+            if offset > _FARTHEST_OFFSET:
                 advance, offset, reached = f"add.u64 at,at,{offset}; ", 0, column
             yield f"{advance}ld.global.nc.{suffix} {register}{place % ahead},[at+{offset}];"
 

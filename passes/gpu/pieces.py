@@ -26,7 +26,6 @@ from sparsec.ir.loop import (
     Store,
     load_index,
 )
-from sparsec.ir.node import Node, rewrite
 from sparsec.ir.primitives import Sort
 from sparsec.ir.scalar import ZERO, Const, Expr, Var, cast, ceil_div, lift, maximum, minimum, product, select, unequal
 from sparsec.ir.steps import PROCESSORS, Allocate, Define
@@ -35,7 +34,7 @@ from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
 from sparsec.passes.gpu.rows import RowWalk, longest_row, row_length
 from sparsec.passes.gpu.teams import Teams
-from sparsec.passes.loop.nests import strictest
+from sparsec.passes.loop.nests import strictest, with_streaming_stores
 from sparsec.passes.step_builder import StepBuilder
 
 _SHORTEST_PIECE = 64
@@ -131,10 +130,9 @@ def in_pieces(steps: StepBuilder, lets: Body, walk: RowWalk, features: Expr, tea
                 kept = (
                     Store(part, part_of(piece), each.var) for part, each in zip(parts, walk.accumulators, strict=True)
                 )
-                body = (
-                    Reduce(walk.accumulators, body),
-                    If(unequal(piece, _WHOLE_ROW), tuple(kept), _streamed(walk.after)),
-                )
+                # Results are not read again here, and should not push the gathered operand out of the cache.
+                finishing = with_streaming_stores(walk.after)
+                body = Reduce(walk.accumulators, body), If(unequal(piece, _WHOLE_ROW), tuple(kept), finishing)
             code.add(Let(walk.rows.var, row), *walk.around(body))
     if not walk.reduce:
         return
@@ -150,12 +148,3 @@ def in_pieces(steps: StepBuilder, lets: Body, walk: RowWalk, features: Expr, tea
             )
             combine = For(number, Range(first, last), tuple(adds), Iterations.REDUCTION, unroll=8)
             code.add(Let(walk.rows.var, row), *walk.around((Reduce(walk.accumulators, (combine,)), *walk.after)))
-
-
-def _streamed(body: Body) -> Body:
-    """Results are not read again here, and should not push the gathered operand out of the cache."""
-
-    def stream(node: Node) -> Node:
-        return replace(node, streaming=True) if isinstance(node, Store) else node
-
-    return rewrite(body, stream)

@@ -5,8 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from sparsec.ir.loop import Accumulate, Accumulator, Body, For, Iterations, Kernel, Let, Load, Range, Reduce, Set, Stmt
-from sparsec.ir.node import Node, Tree, find, map_children, substitute, walk
+from sparsec.ir.loop import (
+    Accumulate,
+    Accumulator,
+    Body,
+    For,
+    Iterations,
+    Kernel,
+    Let,
+    Load,
+    Range,
+    Reduce,
+    Set,
+    Stmt,
+    Store,
+)
+from sparsec.ir.node import Node, Tree, TreeT, find, map_children, rewrite, substitute, walk
 from sparsec.ir.scalar import ONE, ZERO, Binary, Cast, Const, Expr, Select, Var, product
 from sparsec.ir.steps import Steps
 from sparsec.ir.types import INDEX, DType
@@ -115,3 +129,7 @@ def collapsed(loop: For, names: Names, may_join: Callable[[For], bool]) -> For:
     iterations = strictest(*(each.iterations for each in loops))
     body = (Let(loop.var, rest), *coordinates, *lets, *body)
     return replace(loop, var=point, domain=domain, body=body, iterations=iterations)
+
+
+def with_streaming_stores(tree: TreeT) -> TreeT:
+    return rewrite(tree, lambda node: replace(node, streaming=True) if isinstance(node, Store) else node)

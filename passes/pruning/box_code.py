@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from sparsec.ir.boxes import SparseBoxes
 from sparsec.ir.loop import Stmt, Store, Update
@@ -15,14 +15,6 @@ from sparsec.passes.sparsify.levels import dense_position
 from sparsec.passes.sparsify.scope import Scope
 
 Point = Mapping[Index, Expr]
-
-
-def unravelled(code: Builder, number: Expr, indices: Sequence[Index]) -> dict[Index, Expr]:
-    point = {}
-    for index in reversed(indices):
-        point[index] = code.let(index.name, number if index == indices[0] else number % index.extent)
-        number = number // index.extent
-    return point
 
 
 def position(access: Access, point: Point) -> Expr:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from sparsec.ir.node import Node, find, map_children
-from sparsec.ir.scalar import Binary, BinaryOp, Expr, Select, constant
-from sparsec.ir.support import required, support
+from sparsec.ir.scalar import Binary, Expr, Select, constant
+from sparsec.ir.support import can_annihilate, required, support
 from sparsec.ir.tensor import Access, Index, Reduction
-from sparsec.ir.types import DType, Kind
+from sparsec.ir.types import DType
 from sparsec.passes.pruning.constants import Constants
 from sparsec.tensor import Array
 
@@ -17,12 +17,7 @@ def is_scaled(value: Expr, reduction: Reduction) -> bool:
 
 
 def _scales(node: Node, reduction: Reduction) -> bool:
-    return (
-        isinstance(node, Binary)
-        and node.op in (BinaryOp.MUL, BinaryOp.DIV)
-        and node.type.element.kind >= Kind.REAL
-        and reduction in find(node, Reduction)
-    )
+    return isinstance(node, Binary) and can_annihilate(node) and reduction in find(node, Reduction)
 
 
 def with_empty_rows_tested(

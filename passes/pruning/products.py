@@ -10,23 +10,21 @@ import numpy as np
 
 from sparsec.ir.encodings import CSR, Encoding, Sliced
 from sparsec.ir.monoids import Monoid
+from sparsec.ir.naming import spelled
 from sparsec.ir.node import find, substitute
-from sparsec.ir.scalar import TRUE, ZERO, Binary, BinaryOp, Cast, Expr, Var, constant
+from sparsec.ir.scalar import TRUE, ZERO, Cast, Expr, Var, constant, factors_of
 from sparsec.ir.support import required, sparse_patterns, support
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where, free_indices
 from sparsec.ir.types import DType, Kind
+from sparsec.passes.base import Declined
 from sparsec.passes.pruning.constants import Constants, length_of
 from sparsec.passes.pruning.empty_rows import with_empty_rows_tested
 from sparsec.passes.pruning.facts import Knowledge, Points
 from sparsec.passes.sparsify.layouts import storage_order
+from sparsec.passes.tiles.contraction import SUMMED_TYPES
 from sparsec.tensor import Tensor
 
 _MOST_ENTRIES = 1 << 24
-_SUMMED_TYPES = (DType.F32, DType.F64, DType.I32, DType.I64)
-
-
-class Declined(Exception):
-    """Says why a statement is left to general code."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class Spmm:
 
     @property
     def name(self) -> str:
-        return self.weights.tensor.name.partition(".")[0]
+        return spelled(self.weights.tensor.name)
 
     @property
     def stored(self) -> Access | None:
@@ -88,7 +86,7 @@ def recognize(statement: Assign, constants: Constants) -> Spmm | Sddmm:
     if len(reductions) != 1 or reductions[0].monoid is not Monoid.SUM or len(reductions[0].indices) != 1:
         raise Declined("it is no matrix product: that has one sum, over one index")
     (reduction,) = reductions
-    if reduction.type not in _SUMMED_TYPES:
+    if reduction.type not in SUMMED_TYPES:
         raise Declined(f"it sums in {reduction.type}")
     if any(reduction.indices[0] in free_indices(each) for each in patterns):
         return _spmm(statement, reduction, constants)
@@ -100,17 +98,8 @@ def plain(factor: Expr, indices: set[Index]) -> Access | None:
     access = factor.operand if isinstance(factor, Cast) else factor
     if not isinstance(access, Access) or access.tensor.is_sparse or not access.tensor.encoding.is_permutation:
         return None
-    is_whole = all(isinstance(each, Index) for each in access.subscripts) and access.tensor.shape == tuple(
-        index.extent for index in free_indices(access)
-    )
-    fits = is_whole and set(access.subscripts) == indices and access.type.kind in (Kind.INTEGER, Kind.REAL)
+    fits = access.is_whole and set(access.subscripts) == indices and access.type.kind in (Kind.INTEGER, Kind.REAL)
     return access if fits else None
-
-
-def _factors(expr: Expr) -> list[Expr]:
-    if isinstance(expr, Binary) and expr.op is BinaryOp.MUL:
-        return _factors(expr.left) + _factors(expr.right)
-    return [expr]
 
 
 def _spmm(statement: Assign, reduction: Reduction, constants: Constants) -> Spmm:
@@ -123,7 +112,7 @@ def _spmm(statement: Assign, reduction: Reduction, constants: Constants) -> Spmm
     if sparse_patterns(substitute(statement.value, {reduction: ZERO})):
         raise Declined("it reads a sparse operand outside its sum")
     row, weights, scales, operands = terms.row, [], [], []
-    for factor in _factors(reduction.body):
+    for factor in factors_of(reduction.body):
         if column not in free_indices(factor) and not sparse_patterns(factor):
             scales.append(factor)
         elif _is_constant(factor, {row, column}, constants):
@@ -169,7 +158,7 @@ def _sddmm(statement: Assign, reduction: Reduction, constants: Constants) -> Sdd
     for each in (encoding, mask.tensor.encoding):
         if each.is_padded or not each.is_permutation or isinstance(each.levels[-1].format, Sliced):
             raise Declined("its mask or its result is stored with padding")
-    factors = _factors(reduction.body)
+    factors = factors_of(reduction.body)
     operands = [factor for factor in factors if depth in free_indices(factor)]
     sides = [[plain(factor, {index, depth}) for factor in operands] for index in statement.indices]
     left, right = (next(filter(None, side), None) for side in sides)

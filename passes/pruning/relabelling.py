@@ -27,7 +27,7 @@ def private_temporaries(steps: Steps, program: Program) -> set[TensorDecl]:
     """The dense tensors that one plain statement assigns and only plain statements read, so their layout is free."""
     assignments = Counter(name for step in steps for name in writes(step))
     others = reads(tuple(step for step in steps if not isinstance(step, Assign)))
-    taken = others | {tensor.name for tensor in (*program.arguments, *program.constants, *program.results)}
+    taken = others | {tensor.name for tensor in program.declared}
     targets = (step.target for step in steps if isinstance(step, Assign))
     return {
         tensor

@@ -12,6 +12,7 @@ import numpy as np
 from sparsec.ir.boxes import Accumulation, Cover
 from sparsec.ir.encodings import dense
 from sparsec.ir.loop import Iterations, load_index
+from sparsec.ir.naming import spelled
 from sparsec.ir.node import substitute
 from sparsec.ir.scalar import ZERO, Const, Expr, ceil_div, constant, rounded_up, select
 from sparsec.ir.steps import Alias, Allocate, Steps
@@ -81,7 +82,7 @@ class SddmmSearch:
 class SddmmSteps:
     def __init__(self, sddmm: Sddmm, plan: SddmmPlan, constants: Constants) -> None:
         self.sddmm, self.plan, self.constants = sddmm, plan, constants
-        self.statement, self.name = sddmm.statement, sddmm.mask.tensor.name.partition(".")[0]
+        self.statement, self.name = sddmm.statement, spelled(sddmm.mask.tensor.name)
         self._steps = StepBuilder(constants.names, self.statement.label)
         self._entry = Index(constants.names.fresh("entry"), Const(sddmm.entries.nnz))
         self._rest = subset(sddmm.entries, plan.segmentation.rest)

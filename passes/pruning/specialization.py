@@ -16,9 +16,9 @@ from sparsec.ir.scalar import TRUE, Const, Expr, ceil_div, product
 from sparsec.ir.steps import PROCESSORS, Branch, Step, Steps
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.tensor import Access, Assign, Repeat
-from sparsec.passes.base import Remarks
+from sparsec.passes.base import Declined, Remarks
 from sparsec.passes.pruning.constants import Constants
-from sparsec.passes.pruning.products import Declined, Sddmm, Spmm, recognize
+from sparsec.passes.pruning.products import Sddmm, Spmm, recognize
 from sparsec.passes.pruning.progress import progress
 from sparsec.passes.pruning.propagation import flops
 from sparsec.passes.pruning.relabelling import can_renumber, private_temporaries, relabelled

@@ -13,14 +13,14 @@ import numpy as np
 
 from sparsec.ir.boxes import SparseBoxes
 from sparsec.ir.loop import BLOCK, Broadcast, For, Grid, If, Iterations, Load, Range, Scratch, Set, Store, load_index
-from sparsec.ir.node import rewrite
 from sparsec.ir.scalar import ZERO, Const, Expr, cast, ceil_div, constant, equal, minimum, product
 from sparsec.ir.steps import Steps
 from sparsec.ir.storage import Buffer, Space
 from sparsec.ir.types import DType, with_lanes
 from sparsec.passes.builder import Builder
+from sparsec.passes.loop.nests import with_streaming_stores
 from sparsec.passes.loop.vectorize import obstacle, vectorized
-from sparsec.passes.pruning.box_code import Point, finished, position, unravelled, writing
+from sparsec.passes.pruning.box_code import Point, finished, position, writing
 from sparsec.passes.pruning.constants import Constants
 from sparsec.passes.sparsify.layouts import storage_order
 from sparsec.passes.step_builder import StepBuilder
@@ -95,7 +95,7 @@ def strip_steps(boxes: SparseBoxes, constants: Constants) -> Steps:
     steps, (*outer, last) = StepBuilder(constants.names, boxes.label), boxes.across
     count, strips = len(boxes.group.boxes), ceil_div(last.extent, boxes.width)
     with steps.kernel(f"{boxes.label}.strips", Grid(product(each.extent for each in outer) * strips * count)) as code:
-        point = unravelled(code, BLOCK // count // strips, outer)
+        point = code.unravel(BLOCK // count // strips, outer)
         point[last] = code.let("first", BLOCK // count % strips * boxes.width)
         _Task(code, boxes, constants, {**point, boxes.part: constant(0, boxes.part.type)}).write(
             code.let("box", BLOCK % count)
@@ -191,8 +191,6 @@ class _Task:
             if not boxes.atomic and boxes.width % lanes == 0 and not obstacle(loop):
                 whole = vectorized(replace(loop, domain=Range(ZERO, Const(boxes.width))), lanes)
                 is_large = boxes.result.tensor.value_count * boxes.result.type.bytes >= _STREAMED_BYTES
-                streaming = rewrite(
-                    whole, lambda node: replace(node, streaming=True) if isinstance(node, Store) else node
-                )
+                streaming = with_streaming_stores(whole)
                 loop = If(equal(self.inside, boxes.width) & is_large, (streaming,), (loop,))
             code.add(loop)

@@ -22,7 +22,7 @@ from sparsec.ir.steps import Steps
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
-from sparsec.passes.pruning.box_code import Point, finished, position, unravelled, writing
+from sparsec.passes.pruning.box_code import Point, finished, position, writing
 from sparsec.passes.pruning.constants import Constants
 from sparsec.passes.pruning.panels import loads_in_flight
 from sparsec.passes.sparsify.layouts import storage_order
@@ -66,7 +66,7 @@ class _Kernel:
             strip = code.let("strip", cast(block % count, INDEX))
             number = code.let("n", strip * boxes.width + THREAD)
             with code.when(number < extent):
-                point = unravelled(code, number, boxes.across)
+                point = code.unravel(number, boxes.across)
                 sums = [code.declare("sum", constant(0, DType.F32)) for _ in range(self.height)]
                 if packed:
                     first = Address(packed, self._place(strip, ZERO))
@@ -84,7 +84,7 @@ class _Kernel:
         with steps.kernel(f"{boxes.label}.pack", Grid(strips * stretches, boxes.width)) as code:
             strip, first = code.let("strip", BLOCK // stretches), code.let("first", BLOCK % stretches * _ROWS_AT_ONCE)
             with code.when((number := code.let("n", strip * boxes.width + THREAD)) < extent):
-                point = unravelled(code, number, boxes.across)
+                point = code.unravel(number, boxes.across)
                 for row in (first + offset for offset in range(_ROWS_AT_ONCE)):
                     given = Load(
                         boxes.operand.tensor.values, position(boxes.operand, {**point, boxes.column: row}), row < depth

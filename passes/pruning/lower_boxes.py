@@ -10,6 +10,7 @@ from sparsec.ir.node import Node, Tree, find, map_children
 from sparsec.ir.program import Program
 from sparsec.ir.steps import Step
 from sparsec.passes.base import Pass, Remarks, Stage
+from sparsec.progress import progress
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,6 @@ class LowerBoxes(Pass):
             remarks.declined(None, "no pattern is specialised")
             return program
         from sparsec.passes.pruning.constants import Constants
-        from sparsec.passes.pruning.progress import progress
         from sparsec.passes.pruning.strips import strip_steps
         from sparsec.passes.pruning.unrolled import unrolled_steps
 
@@ -39,11 +39,12 @@ class LowerBoxes(Pass):
                 return ()
             if not isinstance(node, SparseBoxes):
                 return map_children(node, lowered) if isinstance(node, Step) else node
-            report(next(done))
+            report(next(done), total)
             is_unrolled = node.group.method is Method.UNROLLED
             worker = "a block" if is_unrolled else "a task"
             remarks.applied(node.label, f"{worker} for each box and {node.width} values of {node.across[-1].name}")
             return (unrolled_steps if is_unrolled else strip_steps)(node, constants)
 
-        with progress("writing kernels", len(find(program, SparseBoxes))) as report:
+        total = len(find(program, SparseBoxes))
+        with progress("writing kernels") as report:
             return constants.finished(map_children(program.steps, lowered))

@@ -19,7 +19,6 @@ from sparsec.ir.tensor import Access, Assign, Repeat
 from sparsec.passes.base import Declined, Remarks
 from sparsec.passes.pruning.constants import Constants
 from sparsec.passes.pruning.products import Sddmm, Spmm, recognize
-from sparsec.passes.pruning.progress import progress
 from sparsec.passes.pruning.propagation import flops
 from sparsec.passes.pruning.relabelling import can_renumber, private_temporaries, relabelled
 from sparsec.passes.pruning.reordering import Reordering
@@ -28,6 +27,7 @@ from sparsec.passes.pruning.spmm_search import Request, SpmmPlan, SpmmSearch, le
 from sparsec.passes.pruning.spmm_steps import SpmmSteps
 from sparsec.passes.sparsify.fused import Fused
 from sparsec.passes.sparsify.layouts import storage_order
+from sparsec.progress import progress
 from sparsec.tensor import Array
 
 _SLOW_TO_ASSEMBLE = 50_000
@@ -50,7 +50,8 @@ class Specialization:
     def run(self) -> Program:
         program = self.constants.program
         count = sum(self.applies_to(each.label) for each in find(program, Assign))
-        with np.errstate(all="ignore"), progress("specialising", count) as self._report:
+        with np.errstate(all="ignore"), progress("specialising") as report:
+            self._report = lambda done: report(done, count)
             steps = self._steps(self._reordered(self._transposed(program.steps)))
         return self.constants.finished(steps) if self._has_covered else program
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from sparsec.ir.boxes import SparseBoxes
+from sparsec.ir.covers import SparseBoxes
 from sparsec.ir.loop import Stmt, Store, Update
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.scalar import Expr

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import count
 
-from sparsec.ir.boxes import Cover, Method, SparseBoxes
+from sparsec.ir.covers import Cover, Method, SparseBoxes
 from sparsec.ir.node import Node, Tree, find, map_children
 from sparsec.ir.program import Program
 from sparsec.ir.steps import Step

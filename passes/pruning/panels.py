@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from sparsec.ir.boxes import Group, MetaOp, Method
 from sparsec.ir.chips import WARP
+from sparsec.ir.covers import Group, MetaOp, Method
 from sparsec.ir.scalar import rounded_up
 from sparsec.passes.pruning.costs import CACHE_BYTES, HOST_PACK, LATENCY, LAUNCH, Cost, Rates
 from sparsec.tensor import Array, Tensor

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sparsec.ir.boxes import Accumulation, Cover
+from sparsec.ir.covers import Accumulation, Cover
 from sparsec.ir.encodings import dense
 from sparsec.ir.loop import Iterations, load_index
 from sparsec.ir.naming import spelled

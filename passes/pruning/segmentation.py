@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparsec.ir.boxes import Group, MetaOp, Method
+from sparsec.ir.covers import Group, MetaOp, Method
 from sparsec.ir.tiles import Shape
 from sparsec.tensor import Array, Tensor
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from sparsec.ir.boxes import Accumulation, Cover, Method
+from sparsec.ir.covers import Accumulation, Cover, Method
 from sparsec.ir.encodings import in_order
 from sparsec.ir.node import Node, find, rewrite
 from sparsec.ir.notation import format_expr

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sparsec.ir.boxes import Accumulation
+from sparsec.ir.covers import Accumulation
 from sparsec.ir.program import Program
 from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
 from sparsec.passes.pruning.propagate_sparsity import without_patterns

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sparsec.ir.boxes import Accumulation, Method
+from sparsec.ir.covers import Accumulation, Method
 from sparsec.ir.encodings import Structured
 from sparsec.ir.program import Target
 from sparsec.ir.scalar import Const, Expr, product

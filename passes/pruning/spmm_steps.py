@@ -12,7 +12,7 @@ from functools import reduce
 
 import numpy as np
 
-from sparsec.ir.boxes import Accumulation, Cover, Group, Method, SparseBoxes
+from sparsec.ir.covers import Accumulation, Cover, Group, Method, SparseBoxes
 from sparsec.ir.encodings import CSR, Encoding, bsr, dense
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import substitute

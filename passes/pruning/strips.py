@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sparsec.ir.boxes import SparseBoxes
+from sparsec.ir.covers import SparseBoxes
 from sparsec.ir.loop import BLOCK, Broadcast, For, Grid, If, Iterations, Load, Range, Scratch, Set, Store, load_index
 from sparsec.ir.scalar import ZERO, Const, Expr, cast, ceil_div, constant, equal, minimum, product
 from sparsec.ir.steps import Steps

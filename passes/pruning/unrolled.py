@@ -15,7 +15,7 @@ from itertools import islice
 
 import numpy as np
 
-from sparsec.ir.boxes import MetaOp, SparseBoxes
+from sparsec.ir.covers import MetaOp, SparseBoxes
 from sparsec.ir.loop import BLOCK, THREAD, Address, Grid, Instruction, Load, Store, load_index
 from sparsec.ir.scalar import TRUE, ZERO, Const, Expr, Var, cast, ceil_div, constant, minimum, product
 from sparsec.ir.steps import Steps

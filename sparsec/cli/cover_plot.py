@@ -9,7 +9,7 @@ import numpy as np
 
 from sparsec.cli.plots import new_figure
 from sparsec.driver import Compilation
-from sparsec.ir.boxes import Cover
+from sparsec.ir.covers import Cover
 from sparsec.ir.node import find
 from sparsec.ir.storage import TensorDecl
 from sparsec.passes.pruning.propagate_sparsity import PropagateSparsity

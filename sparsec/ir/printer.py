@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 
-from sparsec.ir.boxes import Cover, SparseBoxes
+from sparsec.ir.covers import Cover, SparseBoxes
 from sparsec.ir.library import Analyse, Call, Layout, Matrix, Operation
 from sparsec.ir.loop import (
     Accumulate,

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import sparsec
 from sparsec import reference
-from sparsec.ir.boxes import Cover, Method
+from sparsec.ir.covers import Cover, Method
 from sparsec.ir.node import find
 from sparsec.ir.printer import format_program
 from sparsec.ir.steps import Branch

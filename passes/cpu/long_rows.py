@@ -38,7 +38,8 @@ from sparsec.ir.loop import (
 from sparsec.ir.node import find, substitute
 from sparsec.ir.scalar import ONE, Expr, maximum, product, select
 from sparsec.passes.builder import Builder
-from sparsec.passes.cpu.shares import WORTH_A_TASK, Balance, Sharing
+from sparsec.passes.cpu.shares import WORTH_A_TASK, Sharing
+from sparsec.passes.loop.balance import Balance
 from sparsec.passes.loop.cleanup import without_dead_code
 from sparsec.passes.loop.nests import counts_up, has_effects, leading_lets, outer_accumulators, sole_loop
 from sparsec.passes.step_builder import StepBuilder

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from enum import Enum
 
 from sparsec.ir.loop import BLOCK, BLOCKS, Body, For, Iterations, Range, Search, Segment, Set
 from sparsec.ir.node import find
@@ -11,6 +10,7 @@ from sparsec.ir.scalar import ONE, Const, Expr, ceil_div, equal, maximum, minimu
 from sparsec.ir.steps import PROCESSORS
 from sparsec.passes.builder import Builder, Names
 from sparsec.passes.cpu.work import Work, block_size
+from sparsec.passes.loop.balance import Balance
 from sparsec.passes.loop.nests import counts_up, sole_loop
 from sparsec.passes.loop.strides import Strides, memory_accesses
 
@@ -20,12 +20,6 @@ _TASKS_A_THREAD = 8
 """Spare tasks let a thread that is ahead take over from one that is behind."""
 _TILE = 64
 """Iterations that lie side by side in memory stay together, so that they fill vectors and cache lines."""
-
-
-class Balance(Enum):
-    AUTO = "auto"
-    ROWS = "rows"
-    NONZEROS = "nonzeros"
 
 
 @dataclass(frozen=True)

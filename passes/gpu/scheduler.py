@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from functools import reduce
 
 from sparsec.ir.chips import WARP
@@ -20,18 +19,13 @@ from sparsec.passes.gpu.rows import RowWalk, longest_row, row_length, segments_o
 from sparsec.passes.gpu.teams import Teams, can_share, feature_loops, is_feature, outermost_loops, runs_along_memory
 from sparsec.passes.gpu.window_reduction import reduce_in_windows
 from sparsec.passes.gpu.windows import ENTRIES_A_THREAD, Windows, flattened
+from sparsec.passes.loop.balance import Balance
 from sparsec.passes.loop.cleanup import without_dead_code
 from sparsec.passes.loop.nests import collapsed, counts_up, reads_coordinates, sole_loop, with_host_values_inlined
 from sparsec.passes.step_builder import StepBuilder, first_that_holds
 
 _SHORT_ROW, _WIDE_ROW, _LONG_ROW, _LONG_FOR_ONE_THREAD = 8, 48, 512, 64
 _GROUPS_A_ROW, _GROUPS_A_WIDE_ROW = 8, 16
-
-
-class Balance(Enum):
-    AUTO = "auto"
-    ROWS = "rows"
-    NONZEROS = "nonzeros"
 
 
 @dataclass

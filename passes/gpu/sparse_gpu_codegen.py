@@ -11,7 +11,8 @@ from sparsec.ir.scalar import rounded_up
 from sparsec.ir.steps import Steps
 from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
 from sparsec.passes.builder import Names
-from sparsec.passes.gpu.scheduler import Balance, Scheduler
+from sparsec.passes.gpu.scheduler import Scheduler
+from sparsec.passes.loop.balance import Balance
 from sparsec.passes.loop.nests import map_kernels
 from sparsec.passes.step_builder import StepBuilder
 

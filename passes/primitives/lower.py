@@ -11,10 +11,7 @@ from sparsec.ir.program import Program
 from sparsec.passes.base import Pass, Remarks, Stage
 from sparsec.passes.builder import Names
 from sparsec.passes.loop.cleanup import without_dead_code
-from sparsec.passes.primitives.cpu_rows import build_rows_on_cpu
-from sparsec.passes.primitives.gpu_rows import build_rows_on_gpu
 from sparsec.passes.primitives.scan import lower_scan
-from sparsec.passes.primitives.sort import lower_sort
 from sparsec.passes.step_builder import StepBuilder
 
 
@@ -40,12 +37,18 @@ class LowerPrimitives(Pass):
                 case Scan():
                     lower_scan(out, node, program.target)
                 case Sort():
+                    from sparsec.passes.primitives.sort import lower_sort
+
                     lower_sort(out, node, program.target)
                     remarks.applied(node.label, "sorts by radix")
                 case Workspace() if program.target.is_gpu:
+                    from sparsec.passes.primitives.gpu_rows import build_rows_on_gpu
+
                     build_rows_on_gpu(out, node, program.target)
                     remarks.applied(node.label, "bins rows by cost, and builds them in hash tables or bitmaps")
                 case Workspace():
+                    from sparsec.passes.primitives.cpu_rows import build_rows_on_cpu
+
                     build_rows_on_cpu(out, node, program.target)
                     remarks.applied(node.label, "builds rows in a dense or hashed workspace for each thread")
             return rewrite(rewrite(out.steps, _tidied), lower)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from sparsec.ir.loop import BLOCK, BLOCKS, Body, For, Iterations, Range, Search, Segment, Set
+from sparsec.ir.loop import BLOCK, BLOCKS, Body, For, Iterations, Range, Search, Segment
 from sparsec.ir.node import find
 from sparsec.ir.scalar import ONE, Const, Expr, ceil_div, equal, maximum, minimum, select
 from sparsec.ir.steps import PROCESSORS
@@ -64,11 +64,11 @@ class Sharing:
         def first_granule(task: Expr) -> Expr:
             low = code.declare("low", select(equal(task, BLOCKS), granules.count, 0))
             high = code.declare("high", select(equal(task, 0), 0, granules.count))
-            with code.while_(low < high):
-                middle = code.let("middle", (low + high) >> 1)
-                work = self.work.before(loop, code.let("row", granules.first_of(middle)))
-                is_early = code.let("early", work < least + each * task)
-                code.add(Set(low, select(is_early, middle + 1, low)), Set(high, select(is_early, high, middle)))
+
+            def is_early(granule: Expr) -> Expr:
+                return self.work.before(loop, code.let("row", granules.first_of(granule))) < least + each * task
+
+            code.bisect(low, high, is_early)
             return high
 
         code.add(granules.loop_over(code, loop, first_granule(BLOCK), first_granule(BLOCK + 1)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from sparsec.ir.chips import CACHE_LINE
 from sparsec.ir.loop import (
     Accumulate,
     Body,
@@ -25,7 +26,6 @@ from sparsec.ir.storage import Space
 from sparsec.ir.variables import defined_in, written_buffers
 from sparsec.passes.builder import Builder, Names
 from sparsec.passes.cpu.lanes import gathers, one_step
-from sparsec.passes.cpu.traffic import CACHE_LINE
 from sparsec.passes.loop.cleanup import without_dead_code
 from sparsec.passes.loop.nests import leading_lets, outer_accumulators, sole_loop
 from sparsec.passes.loop.predication import predicated

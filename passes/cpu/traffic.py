@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from sparsec.ir.chips import CACHE_LINE
 from sparsec.ir.loop import Body, For, If, Kernel, Let, Load, Offset, Prefetch, Store, load_index
 from sparsec.ir.node import Node, find, rewrite
 from sparsec.ir.scalar import TRUE, ZERO, Cast, Const, Expr, Var, equal, lift, minimum, product
@@ -18,7 +19,6 @@ from sparsec.ir.variables import defined_in
 from sparsec.passes.builder import Builder, Names
 from sparsec.passes.loop.nests import leading_lets
 
-CACHE_LINE = 64
 _ENTRIES_AHEAD = 16
 _PREFETCHED_FROM = 2 << 20
 _STREAMED_FROM = 8 << 20

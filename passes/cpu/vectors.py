@@ -18,11 +18,13 @@ from sparsec.ir.loop import (
     Update,
     While,
 )
+from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, Tree, find, map_children, rewrite, walk
 from sparsec.ir.program import Target
 from sparsec.ir.scalar import ONE, Const, Unary, UnaryOp
 from sparsec.ir.steps import Steps
 from sparsec.ir.types import INDEX, DType
+from sparsec.passes.base import Declined
 from sparsec.passes.builder import Names
 from sparsec.passes.cpu import side_by_side
 from sparsec.passes.cpu.lanes import (
@@ -49,16 +51,16 @@ _GATHERED_LANES = 4
 _JAMMED_ROWS = 4
 
 
-def vectorize_kernel(kernel: Kernel, vl: int | None, target: Target, names: Names) -> tuple[Steps | None, str]:
-    """The steps that replace the kernel, or None; and what was done, or why not. `vl` is the lanes of one vector."""
+def vectorize_kernel(kernel: Kernel, vl: int | None, target: Target, names: Names) -> tuple[Steps, str]:
+    """The steps that replace the kernel, and what was done. Raises `Declined`. `vl` is the lanes of one vector."""
     if kernel.schedule is not None:
-        return None, "it is a product of tiles, which have vectors of their own"
+        raise Declined("it is a product of tiles, which have vectors of their own")
     if vl is not None and vl < 2:
-        return None, "a vector needs at least two lanes"
+        raise Declined("a vector needs at least two lanes")
     vectorizer = _Vectorizer(names, target.vector_bytes, vl)
     body = vectorizer.body(map_children(kernel.body, vectorizer.in_strips))
     if not vectorizer.done:
-        return None, vectorizer.reasons[-1] if vectorizer.reasons else "it has no loop"
+        raise Declined(vectorizer.reasons[-1] if vectorizer.reasons else "it has no loop")
     body = without_dead_code(with_vector_accumulators(body, target.vector_bytes, names))
     body = with_memory_hints(replace(kernel, body=body), names)
     return (replace(kernel, body=body),), "; ".join(dict.fromkeys(vectorizer.done))
@@ -215,4 +217,4 @@ def _widest_element(loop: For) -> DType:
 
 
 def _index(loop: For) -> str:
-    return (loop.index or loop.var.name).partition(".")[0]
+    return spelled(loop.index or loop.var.name)

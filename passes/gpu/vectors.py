@@ -11,6 +11,7 @@ from sparsec.ir.program import Target
 from sparsec.ir.scalar import FALSE, TRUE, Expr, all_of, equal
 from sparsec.ir.steps import Steps
 from sparsec.ir.types import Kind
+from sparsec.passes.base import Declined
 from sparsec.passes.builder import Names
 from sparsec.passes.gpu.teams import Teams
 from sparsec.passes.loop.predication import predicated
@@ -22,8 +23,8 @@ _MOST_LANES = 8
 _LONGEST_ROW = (1 << 27) - 1
 
 
-def vectorize_kernel(kernel: Kernel, vl: int | None, target: Target, names: Names) -> tuple[Steps | None, str]:
-    """The steps that replace the kernel, or None; and what was done, or why not.
+def vectorize_kernel(kernel: Kernel, vl: int | None, target: Target, names: Names) -> tuple[Steps, str]:
+    """The steps that replace the kernel, and what was done. Raises `Declined`.
 
     Wide accesses must be aligned, so the scalar kernel stays for extents that are no multiple of the vector's length.
     """
@@ -31,14 +32,14 @@ def vectorize_kernel(kernel: Kernel, vl: int | None, target: Target, names: Name
     body = predicated(kernel.body, names)
     loops = [loop for loop in find(body, For) if loop.var.name in features]
     if not loops:
-        return None, "no dense inner loop is spread over a team's lanes"
+        raise Declined("no dense inner loop is spread over a team's lanes")
     if why := next(filter(None, map(obstacle, loops)), None):
-        return None, f"the loop across lanes has no vector form: {why}"
+        raise Declined(f"the loop across lanes has no vector form: {why}")
     lanes = vl or min(target.vector_bytes // max(map(_widest_element, loops)), _MOST_LANES)
     row_lengths = dict.fromkeys(extent for loop in loops for extent in aligned_extents(loop))
     fits = all_of(equal(extent % lanes, 0) & (extent <= _LONGEST_ROW) for extent in row_lengths)
     if lanes == 1 or fits == FALSE:
-        return None, "a vector would have one lane" if lanes == 1 else f"an extent is no multiple of {lanes}"
+        raise Declined("a vector would have one lane" if lanes == 1 else f"an extent is no multiple of {lanes}")
 
     def widen(node: Node) -> Node:
         if isinstance(node, For) and node.var.name in features:

@@ -8,7 +8,7 @@ from sparsec.ir.loop import For, Kernel
 from sparsec.ir.node import find
 from sparsec.ir.program import Program
 from sparsec.ir.steps import Steps
-from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
+from sparsec.passes.base import BadOption, Declined, Remarks, SchedulingPass, Stage, option
 from sparsec.passes.builder import Names
 from sparsec.passes.loop.nests import map_kernels
 
@@ -52,9 +52,10 @@ class SparseVectorization(SchedulingPass):
             if (loops := find(kernel, For)) and all(loop.unroll == 1 for loop in loops):
                 reasons.setdefault(kernel.label, "its loops are meant to stay small")
                 return (kernel,)
-            steps, what = vectorize_kernel(kernel, self.vl, program.target, names)
-            if steps is None:
-                reasons[kernel.label] = what
+            try:
+                steps, what = vectorize_kernel(kernel, self.vl, program.target, names)
+            except Declined as reason:
+                reasons[kernel.label] = str(reason)
                 return (kernel,)
             done.setdefault(kernel.label, {})[what] = None
             return steps

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sparsec.ir.chips import CACHE_LINE
 from sparsec.ir.covers import SparseBoxes
 from sparsec.ir.loop import BLOCK, Broadcast, For, Grid, If, Iterations, Load, Range, Scratch, Set, Store, load_index
 from sparsec.ir.scalar import ZERO, Const, Expr, cast, ceil_div, constant, equal, minimum, product
@@ -26,7 +27,6 @@ from sparsec.passes.sparsify.layouts import storage_order
 from sparsec.passes.step_builder import StepBuilder
 from sparsec.tensor import Array
 
-_CACHE_LINE = 64
 _STREAMED_BYTES = 4 << 20
 """A smaller result may still be in the caches when the next layer reads it."""
 
@@ -117,8 +117,8 @@ class _Task:
     def write(self, box: Expr) -> None:
         code, boxes, tables = self.code, self.boxes, self.tables
         tallest, rows = max(len(each.rows) for each in boxes.group.boxes), _span(tables.box_rows, box)
-        code.add(Scratch(self.packed, boxes.chunk * boxes.width, _CACHE_LINE))
-        code.add(Scratch(self.sums, tallest * boxes.width, _CACHE_LINE))
+        code.add(Scratch(self.packed, boxes.chunk * boxes.width, CACHE_LINE))
+        code.add(Scratch(self.sums, tallest * boxes.width, CACHE_LINE))
         top, height = code.let("top", rows.start), code.let("height", rows.stop - rows.start)
         self._clear(self.sums, height)
         with code.loop("chunk", _span(tables.box_chunks, box), unroll=1) as chunk:
@@ -187,7 +187,7 @@ class _Task:
                 written(row, column)
             (loop,) = loops
             assert isinstance(loop, For)
-            lanes = _CACHE_LINE // boxes.result.type.bytes
+            lanes = CACHE_LINE // boxes.result.type.bytes
             if not boxes.atomic and boxes.width % lanes == 0 and not obstacle(loop):
                 whole = vectorized(replace(loop, domain=Range(ZERO, Const(boxes.width))), lanes)
                 is_large = boxes.result.tensor.value_count * boxes.result.type.bytes >= _STREAMED_BYTES

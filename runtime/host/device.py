@@ -6,13 +6,12 @@ import ctypes
 
 import numpy as np
 
+from sparsec.ir.chips import CACHE_LINE
 from sparsec.memory import require_memory
 from sparsec.runtime.device import Device, Memory, Module, OutOfMemory
 from sparsec.runtime.host.jit import Library
 from sparsec.runtime.host.pool import pool_of, thread_count
 from sparsec.tensor import Array
-
-_CACHE_LINE = 64
 
 
 class HostDevice(Device):
@@ -26,11 +25,11 @@ class HostDevice(Device):
         """The memory's owner is an array of exactly its bytes."""
         require_memory(nbytes, "a buffer")
         try:
-            padded = np.empty(nbytes + _CACHE_LINE, np.uint8)
+            padded = np.empty(nbytes + CACHE_LINE, np.uint8)
         except MemoryError:
             raise OutOfMemory(f"the host has no room for {nbytes} more bytes") from None
         address = ctypes.addressof(ctypes.c_char.from_buffer(padded.data))  # Much quicker than `padded.ctypes`.
-        start = -address % _CACHE_LINE
+        start = -address % CACHE_LINE
         return Memory(address + start, nbytes, padded[start : start + nbytes])
 
     def upload(self, target: Memory, source: Array) -> None:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from sparsec.codegen.formulas import complex_numbers, elementary, halves
 from sparsec.codegen.formulas.bits import convert, is_nan
 from sparsec.codegen.formulas.complex_numbers import Complex, Part
-from sparsec.codegen.formulas.halves import HALVES
 from sparsec.codegen.llvm import Function, Register, Value, flattened, llvm_type, overload, typed, untyped
 from sparsec.ir.loop import Bitcast, Broadcast, Extract, Horizontal, Offset, Pack
 from sparsec.ir.monoids import Monoid
@@ -27,7 +26,7 @@ from sparsec.ir.scalar import (
     select,
     unequal,
 )
-from sparsec.ir.types import DType, Kind, Type, with_lanes
+from sparsec.ir.types import HALF_TYPES, DType, Kind, Type, with_lanes
 
 _ON_REALS = {
     BinaryOp.ADD: "fadd contract",
@@ -65,10 +64,6 @@ def sign_of(of: Type) -> str:
 def lane_of(value: Expr, lane: int) -> Expr:
     """A scalar stands for all lanes."""
     return Extract(value, lane) if value.type.lanes > 1 else value
-
-
-def packed(lanes: Sequence[Expr]) -> Expr:
-    return Pack(tuple(lanes)) if len(lanes) > 1 else lanes[0]
 
 
 class ArithmeticWriter:
@@ -110,7 +105,7 @@ class ArithmeticWriter:
 
     def binary(self, op: BinaryOp, left: Value, right: Value) -> Value:
         node, element = Binary(op, left, right), left.type.element
-        if element in HALVES:
+        if element in HALF_TYPES:
             wide = Binary(op, convert(left, DType.F32), convert(right, DType.F32))
             return self.value(convert(wide, node.type.element))
         if element.kind <= Kind.INTEGER:
@@ -151,7 +146,7 @@ class ArithmeticWriter:
         element = x.type.element
         if element.kind is Kind.COMPLEX:
             return self.expand(complex_numbers.unary(op, x))
-        if element in HALVES:
+        if element in HALF_TYPES:
             return self.value(convert(Unary(op, convert(x, DType.F32)), element))
         if op is UnaryOp.CONJ:
             return x
@@ -187,9 +182,9 @@ class ArithmeticWriter:
             return self.expand(complex_numbers.converted(x, target))
         if target is DType.BOOL:
             return self.value(unequal(x, 0))
-        if source in HALVES:
+        if source in HALF_TYPES:
             return self._cast(self._widened(x), to)
-        if target in HALVES:
+        if target in HALF_TYPES:
             fits_f32 = source is DType.F32 or source.bits <= 16
             single = convert(x, DType.F32) if fits_f32 else halves.rounded_to_odd(convert(x, DType.F64))
             return self._narrowed(self.expand(single), to)

@@ -12,6 +12,7 @@ from sparsec.codegen.kernel import KernelWriter
 from sparsec.codegen.llvm import Function, Register, Value, llvm_type, overload, typed
 from sparsec.codegen.memory import Place
 from sparsec.codegen.toolchain import host_machine, host_vector_bytes
+from sparsec.ir.chips import CACHE_LINE
 from sparsec.ir.loop import Barrier, Broadcast, GridAxis, GridValue, Horizontal, Kernel, Prefetch, Stmt, Store
 from sparsec.ir.node import find
 from sparsec.ir.scalar import FALSE, TRUE, ZERO, Expr, Var, constant, equal
@@ -21,7 +22,6 @@ from sparsec.ir.types import INDEX, DType, Kind
 _STACK_BYTES = 4 << 20
 """Half of what a thread usually has."""
 _ZERO_BYTES = _STREAMED_BYTES = 16
-_CACHE_LINE = 64
 
 
 class HostWriter(KernelWriter):
@@ -114,7 +114,7 @@ class HostWriter(KernelWriter):
         )
 
     def store_at_once(self, place: Place, value: Value) -> None:
-        if place.is_whole and place.streaming and place.mask == TRUE and place.bytes % _CACHE_LINE == 0:
+        if place.is_whole and place.streaming and place.mask == TRUE and place.bytes % CACHE_LINE == 0:
             self._store_past_caches(place, value)
         elif place.is_whole:
             super().store_at_once(place, value)

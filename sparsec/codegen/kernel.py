@@ -28,6 +28,7 @@ from sparsec.ir.loop import (
     While,
 )
 from sparsec.ir.monoids import Monoid
+from sparsec.ir.naming import is_made_up
 from sparsec.ir.node import Node, Tree, children, find, unexpected
 from sparsec.ir.scalar import ONE, Const, Var, cast, ceil_div, maximum
 from sparsec.ir.steps import Launch, TensorMap
@@ -96,7 +97,7 @@ class KernelWriter(AtomicWriter):
         if isinstance(parameter, Var):
             self.variables[parameter.name] = self.value(cast(Register(name, INDEX), parameter.type))
             # A size is never negative, which makes `0 <= j < N` one comparison.
-            return f"i64 {name}" if "." in parameter.name else f"i64 range(i64 0, {-(1 << 63)}) {name}"
+            return f"i64 {name}" if is_made_up(parameter.name) else f"i64 range(i64 0, {-(1 << 63)}) {name}"
         self.pointers[parameter.name] = f"{self.global_pointer} {name}"
         # Other threads change the written buffers too, which `noalias` would deny.
         return f"{self.global_pointer} {'noalias readonly ' if parameter in self.read_only else ''}{name}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 
-from sparsec.codegen.formulas.halves import HALVES
 from sparsec.codegen.kernel import Parameter
 from sparsec.codegen.llvm import Effect, Value, llvm_type, typed
 from sparsec.codegen.memory import Place
@@ -30,7 +29,7 @@ from sparsec.ir.program import Target
 from sparsec.ir.scalar import FALSE, BinaryOp, Const, Expr, cast
 from sparsec.ir.steps import Launch, TensorMap
 from sparsec.ir.storage import Buffer, Space
-from sparsec.ir.types import INDEX, DType, Kind, with_lanes
+from sparsec.ir.types import HALF_TYPES, INDEX, DType, Kind, with_lanes
 
 _SHARED = "@shared_memory"
 _SHARED_ALIGNMENT = 1024
@@ -76,7 +75,7 @@ class NvptxWriter(NvptxMemoryWriter):
     def __init__(self, kernel: Kernel, symbol: str, target: Target) -> None:
         self.chip = chip_named(target.chip or "")
         self.capability = target.capability
-        super().__init__(kernel, symbol, HALVES if self.capability >= 80 else [DType.F16])
+        super().__init__(kernel, symbol, HALF_TYPES if self.capability >= 80 else [DType.F16])
 
     def write(self) -> Launch:
         launch = super().write()
@@ -165,7 +164,7 @@ class NvptxWriter(NvptxMemoryWriter):
             return self.value(Bitcast(moved, value.type))
         if lanes > 1:
             return self.joined([self._shuffle(shuffle, self.lanes(value, lane, 1)) for lane in range(lanes)])
-        bits = Bitcast(value, DType.U16) if element in HALVES else value
+        bits = Bitcast(value, DType.U16) if element in HALF_TYPES else value
         moved = self._shuffle(shuffle, self.value(cast(bits, DType.U32)))
         return self.value(Bitcast(cast(moved, bits.type), element))
 

@@ -66,9 +66,3 @@ def host_vector_bytes() -> int:
     """The width of the host's vector registers."""
     host = host_machine()
     return 64 if host.has("avx512f") else 32 if host.has("avx") else 16
-
-
-def host_identity() -> str:
-    """Differs between any two set-ups that cannot share host code."""
-    host = host_machine()
-    return f"LLVM {'.'.join(map(str, _binding().llvm_version_info))} {host.triple} {host.cpu} {host.features}"

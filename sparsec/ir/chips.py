@@ -1,10 +1,13 @@
-"""The GPUs that code can be generated for, and their limits."""
+"""The GPUs that code can be generated for and their limits, and what is assumed of the host."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from sparsec.diagnostics import Error
+
+CACHE_LINE = 64
+"""The host's, in bytes."""
 
 WARP = 32
 MAX_BLOCK_THREADS = 1024

@@ -8,7 +8,6 @@ from sparsec.codegen.formulas.bits import absolute, bits_of, convert, from_bits,
 from sparsec.ir.scalar import Expr, select, unequal
 from sparsec.ir.types import DType
 
-HALVES = (DType.F16, DType.BF16)
 _F16_INFINITY, _F16_NAN, _F16_SIGN = 0x7C00, 0x7E00, 0x8000
 _REBIAS = 127 - 15
 

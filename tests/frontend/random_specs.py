@@ -19,7 +19,9 @@ MAPS = {
     "Loose": "map = (i, j) -> (i : dense, j : loose_compressed)",
     "Rows": "map = (i, j) -> (i : compressed, j : dense)",
     "ColumnList": "map = (i, j) -> (j : compressed(nonunique, nonordered), i : singleton(soa))",
-    "Blocks": "map = (i, j) -> (i floordiv 2 : compressed, j floordiv 3 : compressed, j mod 3 : dense, i mod 2 : dense)",
+    "Blocks": (
+        "map = (i, j) -> (i floordiv 2 : compressed, j floordiv 3 : compressed, j mod 3 : dense, i mod 2 : dense)"
+    ),
     "Offsets": "map = (i, j) -> (i : dense, j - i : sliced(4)), crdWidth = 16",
     "Chunks": "map = (i) -> (i floordiv 2 : compressed, i mod 2 : compressed)",
     "Batched": "map = (i, j, k) -> (k : dense, i : dense, j : compressed)",

@@ -71,7 +71,7 @@ def test_strict_turns_a_warning_into_an_error(sparsec):
     [
         ("compile absent.spec", "cannot read absent.spec"),
         ("compile .", "cannot read ."),
-        ("compile x.npy", "x.npy:1:1: error"),
+        ("compile x.npy", "x.npy is a tensor file, where a spec is expected"),
         ("compile absent.spec -o no/out.ptx", "cannot write no/out.ptx"),
         ("compile spmv.spec -o ./spmv.spec", "one of the inputs"),
         ("compile spmv.spec --target cpu", "no PTX for the CPU"),

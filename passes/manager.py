@@ -84,7 +84,7 @@ def _run(planned: Planned, program: Program, observer: Observer) -> PassRun:
     observer.after_pass(run)
     if run.changed:
         start = time.perf_counter()
-        verify(result, Form.TENSOR if pass_.stage is Stage.TENSOR else Form.LOOP)
+        verify(result, Form.TENSOR if pass_.stage is Stage.TENSOR else Form.LOOP, verified=program)
         observer.timed("verifier", time.perf_counter() - start)
     return run
 

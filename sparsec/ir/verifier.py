@@ -27,7 +27,7 @@ from sparsec.ir.loop import (
     While,
 )
 from sparsec.ir.naming import is_made_up
-from sparsec.ir.node import Node, children, walk
+from sparsec.ir.node import Node, children, find, walk
 from sparsec.ir.printer import format_node
 from sparsec.ir.program import Program
 from sparsec.ir.scalar import Expr, Var
@@ -59,8 +59,9 @@ class InvalidProgram(Exception):
     """The compiler's own fault, never the user's."""
 
 
-def verify(program: Program, form: Form = Form.TENSOR) -> None:
-    verifier = _Verifier(form)
+def verify(program: Program, form: Form = Form.TENSOR, verified: Program | None = None) -> None:
+    """Kernels that it shares with a program that is `verified` only need their buffers to be there still."""
+    verifier = _Verifier(form, {id(kernel) for kernel in find(verified or (), Kernel)})
     for tensor in (*program.arguments, *program.constants):
         verifier.provide(tensor)
         verifier.define(tensor.is_bound, _Role.SCALAR)
@@ -88,6 +89,7 @@ def _require(holds: bool, fault: str, node: Node) -> None:
 @dataclass
 class _Verifier:
     form: Form
+    trusted: set[int]
     variables: dict[str, tuple[Var, _Role]] = field(default_factory=dict)
     buffers: set[str] = field(default_factory=set)
     indices: dict[str, Index] = field(default_factory=dict)
@@ -234,7 +236,12 @@ class _Verifier:
                 if kernel.schedule is not None:
                     _require(self.form < Form.LOWERED, "a schedule was not carried out", kernel.schedule)
                     self.assume(kernel.schedule)
-                self.body(kernel.body)
+                if id(kernel) not in self.trusted or kernel.schedule is not None:
+                    self.body(kernel.body)
+                    return
+                for buffer in find(kernel.body, Buffer):
+                    if buffer.space is Space.GLOBAL:
+                        self.use(buffer, _IN_KERNELS)
         except InvalidProgram as fault:
             raise InvalidProgram(f"in kernel {kernel.name}, {fault}") from None
 

@@ -50,8 +50,8 @@ class Options:
     deterministic: bool = False
     strict: bool = False
     default_chip: str | None = None
-    may_bind: bool = True
-    """If not, the default pipeline spares the time that it takes to compile the variants for bound operands."""
+    may_bind: bool = False
+    """Whether the default pipeline compiles the variants for bound operands, which takes longer than all else."""
 
     @property
     def for_gpu(self) -> bool:

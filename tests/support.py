@@ -3,7 +3,7 @@
 import re
 import subprocess
 import tempfile
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import files
 from pathlib import Path
 from unittest import mock
@@ -57,9 +57,13 @@ def check(spec, target, pipeline=None, *, options=None, **inputs):
     return results
 
 
+def _unbound_options(*arguments, **keywords):
+    return Options(*arguments, **keywords | {"may_bind": False})
+
+
 def compile_unbound(spec, target, **options):
     """As `sparsec.compile`, without the variants for bound operands, which take most of the time."""
-    with mock.patch("sparsec.api.compiling.Options", partial(Options, may_bind=False)):
+    with mock.patch("sparsec.api.compiling.Options", _unbound_options):
         return sparsec.compile(spec, target, **options)
 
 

@@ -49,7 +49,7 @@ def kernels_of(spec, target):
 @cache
 def compiled_once(spec, target, pipeline, deterministic):
     """As `sparsec run` compiles, without the variants for bound operands."""
-    options = Options(target, pipeline=pipeline, deterministic=deterministic, may_bind=False)
+    options = Options(target, pipeline=pipeline, deterministic=deterministic)
     compilation = compile_source(Source("case.spec", spec), options)
     alike = kernels_of(spec, target)  # Pipelines often agree, and generating code takes most of the time.
     if all(program != compilation.lowered for program, _ in alike):

@@ -11,11 +11,11 @@ from scipy.sparse.linalg import cg
 
 import sparsec
 from sparsec.driver import Options, compile_source, read_source
-from tests.support import SAMPLES, assert_assembles, dense, random_csr
+from tests.support import SAMPLES, assert_assembles, compile_unbound, dense, random_csr
 
 
 def run(name, target, **inputs):
-    return sparsec.compile(SAMPLES / f"{name}.spec", target=target)(**inputs)
+    return compile_unbound(SAMPLES / f"{name}.spec", target)(**inputs)
 
 
 def floats(*shape, seed=0):

@@ -24,9 +24,12 @@ from sparsec.passes.sparsify.layouts import dense_extents, storage_order, tempor
 from sparsec.passes.sparsify.restacking import Rows
 from sparsec.passes.step_builder import first_that_holds
 from sparsec.passes.tensor.liveness import writes
+from sparsec.tensor import Tensor
 
 _ROUNDS_THAT_PAY = 32
 """A conversion costs about as much as this many products gain."""
+_FEWEST_ENTRIES = 10_000
+"""With fewer, a product takes about as long as its launch."""
 
 
 @dataclass
@@ -102,7 +105,10 @@ class Repacking:
         if is_in_order and not is_product:
             raise Declined(f"reading the dense operands costs more than reading {tensor.name}, whose order suits")
         is_reused = is_repeated | (tensor.is_bound > 0 if self.may_bind else FALSE)
-        is_reused = TRUE if tensor in self.program.constants or self.long_rows else is_reused
+        data = self.program.constants.get(tensor)
+        if isinstance(data, Tensor) and data.nnz < _FEWEST_ENTRIES and not self.long_rows:
+            raise Declined(f"{tensor.name} has too few entries to gain from it")
+        is_reused = TRUE if data is not None or self.long_rows else is_reused
         if is_reused == FALSE:
             raise Declined(f"{tensor.name} is read once, and this program is not compiled for binding it")
         source, notes = given, []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from sparsec.api.cache import compile_cached
@@ -54,6 +55,7 @@ def compile(
         kernel=kernel,
         deterministic=bool(deterministic),
         default_chip=present,
+        may_bind=True,
     )
     artefact = compile_cached(source, options)
     return Kernel(artefact.manifest, artefact.code, target)
@@ -68,7 +70,8 @@ def _load(ptx: Source, target: str, sizes: dict[str, int], kernel: str | None) -
     check_names(sizes, manifest.size_names(), f"{manifest.name} has no size")
     if target != "cpu":
         return Kernel(manifest, ptx.text.encode(errors="replace"), target, sizes)
-    artefact = compile_cached(*embedded_spec(manifest, ptx.name))
+    source, options = embedded_spec(manifest, ptx.name)
+    artefact = compile_cached(source, replace(options, may_bind=True))
     return Kernel(artefact.manifest, artefact.code, target, sizes)
 
 

@@ -59,7 +59,7 @@ def check_pipeline(text, target="cuda"):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SparsecWarning)
         try:
-            compilation = compile_source(SPEC, Options(target, pipeline=text, may_bind=False))
+            compilation = compile_source(SPEC, Options(target, pipeline=text))
             assert compilation.code.steps
         except Error:
             return False

@@ -54,4 +54,4 @@ def test_vectors_of_64_bytes(compile_for, monkeypatch):
 @pytest.mark.parametrize(("machine", "vectors"), [(AVX512, "%zmm"), (NEON, ".4s")], ids=["avx512", "neon"])
 def test_back_ends_use_their_widest_vectors(compile_for, machine, vectors):
     compile_for(machine)
-    assert vectors in compile_source(Source("test.spec", SPEC), Options("cpu", may_bind=False)).assembly
+    assert vectors in compile_source(Source("test.spec", SPEC), Options("cpu")).assembly

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import sparsec
 from sparsec.diagnostics import Source
 from sparsec.driver import Options, compile_source
 from tests.support import assert_assembles, check, compile_unbound, csr_with_lengths, random_csr
@@ -122,7 +121,7 @@ def test_row_products_use_no_atomics_once_bound(rows):
         (SPMV.format("A[i, j] * x[j]"), {"x": noise(COLUMNS), "b": noise(A.shape[0])}),
         (SPMM.format("A[i, k] * B[k, n]"), {"B": noise(COLUMNS, 8), "b": noise(8)}),
     ]:
-        product = sparsec.compile(spec, target="sim").bind(A=A)
+        product = compile_unbound(spec, "sim").bind(A=A)
         product(**inputs)
         statistics = product.device.simulator.statistics
         before = statistics.global_atomics

@@ -137,4 +137,4 @@ def test_it_says_why_it_declines():
 
 
 def test_ptxas_accepts_every_variant():
-    assert_assembles(compile_source(Source("spmv.spec", SPMV.format("csr")), Options(chip="sm_90")).ptx)
+    assert_assembles(compile_source(Source("spmv.spec", SPMV.format("csr")), Options(chip="sm_90", may_bind=True)).ptx)

@@ -7,11 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from sparsec.diagnostics import Error
 from sparsec.ir.steps import Launch
 from sparsec.ir.types import DType
-from sparsec.tensor import Array
+
+if TYPE_CHECKING:
+    from sparsec.tensor import Array
 
 ALIGNMENT = 16
 """Kernels rely on every buffer starting at a multiple of this."""

@@ -25,10 +25,10 @@ from sparsec.passes.gpu_target import GpuTarget
 from sparsec.passes.manager import Observer, PassRun, run_passes
 from sparsec.passes.plan import Plan, format_plan, plan_pipeline
 from sparsec.runtime.targets import TARGETS
-from sparsec.tensor import Array, Tensor
 
 if TYPE_CHECKING:
     from sparsec.codegen import Code
+    from sparsec.tensor import Array, Tensor
 
 DEFAULT_CHIP = "sm_80"
 

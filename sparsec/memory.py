@@ -8,12 +8,13 @@ import resource
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from sparsec.diagnostics import Error
 from sparsec.wording import memory_size
+
+if TYPE_CHECKING:
+    import numpy as np
 
 _ALWAYS_FITS = 1 << 24
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

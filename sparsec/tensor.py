@@ -12,11 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from sparsec.diagnostics import Error
 from sparsec.memory import require_dense
+from sparsec.shapes import MAX_EXTENT, MAX_RANK
 
 Array = NDArray[Any]
-
-MAX_RANK = 32
-MAX_EXTENT = 2**63 - 1
 
 
 class Tensor:

@@ -24,7 +24,6 @@ from sparsec.passes.sparsify.layouts import dense_extents, storage_order, tempor
 from sparsec.passes.sparsify.restacking import Rows
 from sparsec.passes.step_builder import first_that_holds
 from sparsec.passes.tensor.liveness import writes
-from sparsec.tensor import Tensor
 
 _ROUNDS_THAT_PAY = 32
 """A conversion costs about as much as this many products gain."""
@@ -106,7 +105,7 @@ class Repacking:
             raise Declined(f"reading the dense operands costs more than reading {tensor.name}, whose order suits")
         is_reused = is_repeated | (tensor.is_bound > 0 if self.may_bind else FALSE)
         data = self.program.constants.get(tensor)
-        if isinstance(data, Tensor) and data.nnz < _FEWEST_ENTRIES and not self.long_rows:
+        if data is not None and _entries(data) < _FEWEST_ENTRIES and not self.long_rows:
             raise Declined(f"{tensor.name} has too few entries to gain from it")
         is_reused = TRUE if data is not None or self.long_rows else is_reused
         if is_reused == FALSE:
@@ -162,6 +161,13 @@ class Repacking:
     @cached_property
     def _dense_extents(self) -> set[Expr]:
         return dense_extents(self.program.declared)
+
+
+def _entries(data: object) -> int:
+    from sparsec.tensor import Tensor  # It needs NumPy, which a program without constants does not.
+
+    assert isinstance(data, Tensor), "a sparse constant is a list of entries"
+    return data.nnz
 
 
 def _is_product_with_vector(statement: Assign, operand: Access, order: tuple[Index, ...]) -> bool:

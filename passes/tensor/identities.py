@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import operator
 
-import numpy as np
-
 from sparsec.ir.node import Node, map_children
 from sparsec.ir.scalar import (
     Binary,
@@ -72,6 +70,8 @@ def _folded(expr: Expr) -> Expr:
 def _folded_reals(expr: Binary) -> Expr:
     match expr:
         case Binary(op, Const(left), Const(right)) if op in _ON_REALS:
+            import numpy as np
+
             number = expr.type.element.numpy.type
             with np.errstate(all="ignore"):
                 value = _ON_REALS[op](number(left), number(right)).item()

@@ -11,7 +11,8 @@ from sparsec.progress import Report
 from sparsec.runtime.files.contents import Contents, FileFault
 from sparsec.runtime.files.numbers import Column, Numbers, quoted
 from sparsec.runtime.files.text import TextFile, write_table
-from sparsec.tensor import MAX_EXTENT, MAX_RANK, Array, Tensor
+from sparsec.shapes import MAX_EXTENT, MAX_RANK
+from sparsec.tensor import Array, Tensor
 
 
 def read(text: TextFile) -> Contents:

@@ -14,7 +14,8 @@ from sparsec.progress import Report
 from sparsec.runtime.files.contents import Contents, FileFault, listed_entries
 from sparsec.runtime.files.numbers import Column, Numbers, quoted
 from sparsec.runtime.files.text import TextFile, write_table
-from sparsec.tensor import MAX_EXTENT, Array, Tensor
+from sparsec.shapes import MAX_EXTENT
+from sparsec.tensor import Array, Tensor
 
 _REAL = ([Column("value", Numbers.REAL)], np.float64)
 _FIELDS: dict[str, tuple[list[Column], type[np.generic]]] = {

@@ -11,7 +11,8 @@ from enum import Enum, auto
 import numpy as np
 
 from sparsec.runtime.files.contents import FileFault
-from sparsec.tensor import MAX_EXTENT, Array
+from sparsec.shapes import MAX_EXTENT
+from sparsec.tensor import Array
 
 _is_digits = re.compile(r"[+-]?[0-9]{1,30}").fullmatch
 # D is Fortran's exponent.

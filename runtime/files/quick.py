@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from sparsec.runtime.files.numbers import EXACT_IN_DOUBLE, Column, Numbers
-from sparsec.tensor import MAX_EXTENT, Array
+from sparsec.shapes import MAX_EXTENT
+from sparsec.tensor import Array
 
 _RESPELLINGS = {b"\t": b" ", b"E": b"e", b"D": b"e", b"d": b"e"}
 _NOT_FINITE = re.compile(rb"(?<![^ \n+-])(?:infinity|inf|nan)(?=[ \n])", re.IGNORECASE)

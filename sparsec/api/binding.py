@@ -26,7 +26,8 @@ from sparsec.runtime.operands import is_sparse
 from sparsec.runtime.packing import Packed, Placement
 from sparsec.runtime.sizes import Sizes
 from sparsec.runtime.validation import naming
-from sparsec.tensor import MAX_EXTENT, numeric_array
+from sparsec.shapes import MAX_EXTENT
+from sparsec.tensor import numeric_array
 
 Operand = tuple[Library, Packed]
 

@@ -16,7 +16,8 @@ from sparsec.driver import Options, deep_recursion, embedded_spec, parse_source,
 from sparsec.ir.manifest_text import from_comment, has_manifest
 from sparsec.runtime import files, targets
 from sparsec.runtime.sizes import fit_open_shapes
-from sparsec.tensor import MAX_EXTENT, Array, Tensor
+from sparsec.shapes import MAX_EXTENT
+from sparsec.tensor import Array, Tensor
 
 
 def compile(

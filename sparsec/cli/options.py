@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.shell_completion import CompletionItem
@@ -19,7 +19,10 @@ from sparsec.ir.chips import CHIPS
 from sparsec.passes.registry import all_passes
 from sparsec.passes.sparsifier import Sparsifier
 from sparsec.runtime import targets
-from sparsec.tensor import MAX_EXTENT, Array, Tensor
+from sparsec.shapes import MAX_EXTENT
+
+if TYPE_CHECKING:
+    from sparsec.tensor import Array, Tensor
 
 Command = Callable[..., Any]
 

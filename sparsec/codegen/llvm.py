@@ -8,14 +8,13 @@ which real and imaginary parts alternate. So, `bool` apart, every value looks in
 
 from __future__ import annotations
 
+import math
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
-
-import numpy as np
 
 from sparsec.ir.scalar import Const, Expr, Number
 from sparsec.ir.types import INDEX, DType, Kind, Type, with_lanes
@@ -78,6 +77,10 @@ def typed(value: Value) -> str:
 def _literal(number: Number, of: DType) -> str:
     if of.kind is not Kind.REAL:
         return str(int(number.real))
+    if of.bits > 16 and (of is DType.F64 or number.real in (0, 1, math.inf, -math.inf)):  # These need no rounding.
+        return f"0x{struct.pack('>d', number.real).hex()}"
+    import numpy as np
+
     with np.errstate(over="ignore"):
         rounded = np.array(float(number.real)).astype(of.numpy)
     return str(rounded.view(np.uint16)) if of.bits == 16 else f"0x{struct.pack('>d', float(rounded)).hex()}"

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from sparsec.diagnostics import error_at
 from sparsec.frontend import limits
 from sparsec.frontend.extents import extent_of
@@ -184,5 +182,7 @@ def _at_least_32_bits(dtype: DType) -> DType:
 def _rounded(number: Number, dtype: DType) -> Const:
     if dtype.kind is Kind.INTEGER:
         return constant(number, dtype)
+    import numpy as np
+
     with np.errstate(over="ignore"):
         return constant(dtype.numpy.type(number).item(), dtype)

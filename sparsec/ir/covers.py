@@ -9,12 +9,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import TYPE_CHECKING
 
 from sparsec.ir.notation import format_expr
 from sparsec.ir.scalar import Expr
 from sparsec.ir.steps import Step
 from sparsec.ir.tensor import Access, Index
-from sparsec.tensor import Array, Tensor
+
+if TYPE_CHECKING:
+    from sparsec.tensor import Array, Tensor
 
 _BOXES_SHOWN = 12
 

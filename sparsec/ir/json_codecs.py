@@ -115,7 +115,7 @@ def variants(tag: str, /, **choices: Codec) -> Codec:
 
 
 def deferred(find: Callable[[], Codec]) -> Codec:
-    """For a schema that holds itself."""
+    """For a schema that holds itself, or is slow to import."""
     return Codec(lambda value: find().write(value), lambda data: find().read(data))
 
 

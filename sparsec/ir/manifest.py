@@ -7,13 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from sparsec.ir.naming import is_made_up
 from sparsec.ir.node import find
 from sparsec.ir.scalar import Var
 from sparsec.ir.steps import Steps
 from sparsec.ir.storage import TensorDecl
-from sparsec.tensor import Array, Tensor
+
+if TYPE_CHECKING:
+    from sparsec.tensor import Array, Tensor
 
 
 @dataclass(frozen=True)

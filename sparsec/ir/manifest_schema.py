@@ -5,15 +5,10 @@ Every spelling is written out here, so that renaming anything in the IR leaves t
 
 from __future__ import annotations
 
-import base64
-import math
 import re
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from sparsec.ir import encodings, steps
 from sparsec.ir.chips import MAX_BLOCK_THREADS
@@ -25,7 +20,6 @@ from sparsec.ir.json_codecs import (
     by_name,
     checked,
     deferred,
-    expect,
     integer,
     mapped,
     one_of,
@@ -41,8 +35,10 @@ from sparsec.ir.node import unexpected
 from sparsec.ir.scalar import ZERO, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, UnaryOp, Var
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.types import ELEMENT_TYPES, DType, Kind
-from sparsec.memory import require_dense
-from sparsec.tensor import MAX_EXTENT, MAX_RANK, Array, Tensor, index_type
+from sparsec.shapes import MAX_EXTENT, MAX_RANK
+
+if TYPE_CHECKING:
+    from sparsec.tensor import Array, Tensor
 
 _TYPES = {
     "bool": DType.BOOL,
@@ -81,7 +77,6 @@ _BINARY = {
     ">": BinaryOp.GT,
     ">=": BinaryOp.GE,
 }
-_BASE64_LINE = 100
 
 TYPE, BINARY, UNARY = one_of(_TYPES), one_of(_BINARY), one_of({"negate": UnaryOp.NEG, "not": UnaryOp.NOT})
 COUNT, POSITIVE, DIMENSION = integer(0, MAX_EXTENT), integer(1, MAX_EXTENT), integer(0, MAX_RANK - 1)
@@ -247,43 +242,13 @@ OPERAND = checked(
 )
 
 
-def _write_array(array: Array) -> Any:
-    element = next(
-        name for name, dtype in _TYPES.items() if dtype.bytes == array.itemsize and dtype.numpy == array.dtype
-    )
-    text = base64.b64encode(zlib.compress(array.tobytes())).decode()
-    lines = [text[at : at + _BASE64_LINE] for at in range(0, len(text), _BASE64_LINE)]
-    return {"type": element, "shape": list(array.shape), "zlib_base64": lines}
+def _data() -> Codec:
+    from sparsec.ir.data_schema import DATA  # It needs NumPy, which a program without constants does not.
+
+    return DATA
 
 
-def _read_array(data: Any) -> Array:
-    dtype, shape = read_member(data, "type", TYPE).numpy, read_member(data, "shape", SHAPE)
-    require_dense(shape, dtype)
-    nbytes, stream = math.prod(shape) * dtype.itemsize, zlib.decompressobj()
-    try:
-        raw = stream.decompress(base64.b64decode("".join(read_member(data, "zlib_base64", sequence(TEXT)))), nbytes + 1)
-    except (ValueError, zlib.error) as fault:
-        raise Malformed(f"the data is damaged: {fault}") from None
-    expect(len(raw) == nbytes and stream.eof, f"data of {nbytes} bytes")
-    array = np.frombuffer(raw, np.uint8) != 0 if dtype == np.bool_ else np.frombuffer(raw, dtype)
-    return array.reshape(shape)
-
-
-ARRAY = Codec(_write_array, _read_array, np.ndarray)
-
-
-def _write_entries(tensor: Tensor) -> Any:
-    coords = tensor.coords.astype(index_type(max(tensor.shape, default=0)))
-    return {"shape": list(tensor.shape), "coords": ARRAY.write(coords), "values": ARRAY.write(tensor.values)}
-
-
-def _read_entries(data: Any) -> Tensor:
-    return Tensor(
-        read_member(data, "coords", ARRAY), read_member(data, "values", ARRAY), read_member(data, "shape", SHAPE)
-    )
-
-
-DATA = variants("kind", dense=ARRAY, sparse=Codec(_write_entries, _read_entries, Tensor))
+DATA = deferred(_data)
 
 
 @dataclass(frozen=True)
@@ -293,7 +258,7 @@ class _Constant:
 
 
 def _lower_constants(constants: Mapping[TensorDecl, Tensor | Array]) -> list[_Constant]:
-    return [_Constant(decl, data if isinstance(data, Tensor) else np.asarray(data)) for decl, data in constants.items()]
+    return [_Constant(decl, data) for decl, data in constants.items()]
 
 
 CONSTANT = checked(

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, IntEnum
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+if TYPE_CHECKING:
+    import numpy as np
 
 
 class Kind(IntEnum):
@@ -39,13 +41,13 @@ class DType(Enum):
     def __str__(self) -> str:
         return self.value
 
-    @property
+    @cached_property
     def kind(self) -> Kind:
         if self is DType.BOOL:
             return Kind.BOOL
         return {"i": Kind.INTEGER, "u": Kind.INTEGER, "c": Kind.COMPLEX}.get(self.value[0], Kind.REAL)
 
-    @property
+    @cached_property
     def bits(self) -> int:
         """The width in memory, where a `bool` takes a byte."""
         return 8 if self is DType.BOOL else int(self.value.lstrip("bcfiu"))
@@ -75,6 +77,8 @@ class DType(Enum):
 
     @property
     def numpy(self) -> np.dtype[Any]:
+        import numpy as np  # Most compilations need none, and it takes a sixth of their time to import.
+
         if self is DType.BF16:
             import ml_dtypes
 

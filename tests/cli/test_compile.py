@@ -1,10 +1,13 @@
 """`compile`, `opt` and `passes`."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from sparsec.passes.registry import all_passes
+from tests.support import SAMPLES
 
 
 @pytest.mark.parametrize(
@@ -95,3 +98,14 @@ def test_passes_lists_options_and_defaults(sparsec):
     assert [line for line in listing.splitlines() if line[:1].isalpha()] == [*all_passes(), "sparsifier"]
     assert "parallelization-strategy=any-storage-any-loop" in listing
     assert "->" in sparsec("passes release-buffers").out
+
+
+def test_a_plain_compilation_spares_the_slow_imports():
+    script = """import sys
+from sparsec.cli.main import main
+assert main(["compile", "samples/spmv.spec"]) == 0
+assert not {"numpy", "scipy"} & sys.modules.keys()"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=SAMPLES.parent, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr

@@ -15,7 +15,7 @@ from sparsec.diagnostics import Error
 from sparsec.driver import Compilation, deep_recursion, read_source
 from sparsec.ir.manifest_text import has_manifest
 from sparsec.ir.printer import format_program
-from sparsec.runtime.files import check_writable, replacing
+from sparsec.runtime.paths import check_writable, replacing
 
 _STDOUT = "-"
 

@@ -54,6 +54,12 @@ def test_dense_arrays_do_what_scipy_cannot(name, reason):
         ArrayProgram(SCIPY, *sample(name))
 
 
+def test_a_conversion_that_would_be_left_out_is_refused():
+    program = parse(Source("copy", "kernel k(A: f64[N, N] csr) -> (B: f64[N, N] coo) { B[i, j] = A[i, j] }"))
+    with pytest.raises(Unsuited, match="conversion"):
+        ArrayProgram(SCIPY, program, {"A": np.eye(3)}, {"N": 3})
+
+
 def test_halves_are_multiplied_as_they_are_by_a_library_that_can():
     program, inputs, sizes = sample("block_sparse")
     peer = ArrayProgram(replace(NUMPY, multiplies_halves=True), program, inputs, sizes)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.ir.encodings import CSC, dense
+from sparsec.ir.encodings import CSC, CSR, dense
 from sparsec.ir.node import find
 from sparsec.ir.program import Program
 from sparsec.ir.scalar import TRUE, evaluate
@@ -126,6 +126,9 @@ class ArrayProgram:
         target, term, xp = statement.target, self._translator.term(statement.value), self._library.xp
         is_sparse = self._is_sparse(target)
         element = self._library.element(target.dtype, is_sparse)
+        converts = isinstance(value := statement.value, Access) and value.tensor.encoding != target.encoding
+        if converts and is_sparse and target.encoding.levels not in (CSR.levels, CSC.levels):
+            raise Unsuited(f"it would keep {target.name} as csr, and so leave out the conversion")
         if term.is_sparse and not is_sparse:
             self._algebra.require_room(self._algebra.shape(term.indices), target.dtype)
             term = Term(term.indices, term.then(operator.methodcaller("toarray")).run)

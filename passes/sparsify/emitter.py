@@ -24,6 +24,7 @@ from sparsec.ir.scalar import (
     select,
 )
 from sparsec.ir.support import (
+    Equation,
     Somewhere,
     Support,
     can_annihilate,
@@ -103,9 +104,15 @@ class Emitter:
             case Binary(op, left, right):
                 result = binary(op, self.value(left, scope), self.value(right, scope))
                 if can_annihilate(expr):
-                    return select(scope.may_hold(support(expr)), result, 0)
+                    fillers = self._without_fillers(left, scope) if op is BinaryOp.DIV else None
+                    return select(scope.may_hold(support(expr), fillers), result, 0)
                 return result
         return map_children(expr, lambda child: self.value(child, scope) if isinstance(child, Expr) else child)
+
+    def _without_fillers(self, numerator: Expr, scope: Scope) -> dict[Access | Equation, Expr]:
+        """Where the padded operands hold more than a zero that fills their storage, which must not become 0 / 0."""
+        padded = (a for a in find(numerator, Access) if a.tensor.encoding.is_padded and is_known(a, scope.point))
+        return {access: cast(self.value(access, scope), DType.BOOL) for access in padded}
 
     def _element(self, access: Access, scope: Scope) -> Expr:
         tensor = access.tensor

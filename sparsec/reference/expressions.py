@@ -14,7 +14,7 @@ import numpy as np
 
 from sparsec.ir import scalar
 from sparsec.ir.monoids import Monoid
-from sparsec.ir.node import unexpected
+from sparsec.ir.node import find, unexpected
 from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, Var
 from sparsec.ir.tensor import Access, Index, Reduction, Where, free_indices
 from sparsec.ir.types import INDEX
@@ -27,6 +27,8 @@ from sparsec.reference.reductions import Reducer, Tally
 from sparsec.reference.tables import Table
 from sparsec.reference.values import EXACT, YES, Values, wide, zero
 from sparsec.tensor import Array
+
+_LONGEST_DENSE = 1 << 28
 
 _CHUNK = 1 << 17
 """Elements to evaluate at once: enough to hide Python's overhead, and few enough to stay in the cache."""
@@ -58,6 +60,8 @@ class Evaluator:
     tensors: Mapping[str, Table]
     sizes: Mapping[str, int]
     stores_zeros: bool
+    indices: tuple[Index, ...] = ()
+    """All of the statement's."""
     _whole: dict[Reduction, Table] = field(default_factory=dict, init=False)
 
     def number(self, size: Expr) -> int:
@@ -128,8 +132,17 @@ class Evaluator:
             case Reduction(Monoid.SUM | Monoid.ANY):
                 inside = indices_of(self._visit_needs(expr))
                 names = tuple(index.name for index in free_indices(expr) if index.name in inside)
-                return (Deferred(names, lambda: self._listed(expr, names)),) if names else ()
+                is_stored = not names or (self.stores_zeros and self._may_be_held_dense(expr))
+                return () if is_stored else (Deferred(names, lambda: self._listed(expr, names)),)
         return ()
+
+    def _may_be_held_dense(self, reduction: Reduction) -> bool:
+        """Whether a compiler may keep the sum, so as not to repeat it, in a dense temporary whose zeros are stored."""
+        if set(self.indices) <= set(find(reduction, Index)):
+            return False
+        inside = indices_of(self._visit_needs(reduction))
+        extents = [self.number(index.extent) for index in free_indices(reduction) if index.name in inside]
+        return len(extents) < 2 and sum(extents) <= _LONGEST_DENSE
 
     def _truth_needs(self, condition: Expr) -> Needs:
         match condition:
@@ -254,7 +267,7 @@ class Evaluator:
         table = Table(rows.shape, listed, pattern, reducer.total(tally))
         if not reducer.skips_zeros:
             return replace(table, fill=zero(reducer.dtype).value if counts_zeros and points else reducer.identity)
-        if self.stores_zeros and not needs:
+        if self.stores_zeros and (not needs or self._may_be_held_dense(reduction)):
             return replace(table, values=table.values._replace(present=YES), fill=reducer.identity)
         return table
 

@@ -19,7 +19,7 @@ from sparsec.ir.node import find, unexpected
 from sparsec.ir.program import Program
 from sparsec.ir.scalar import Var
 from sparsec.ir.steps import Check, Steps
-from sparsec.ir.tensor import Assign, Repeat
+from sparsec.ir.tensor import Assign, Index, Repeat
 from sparsec.ir.types import DType, Kind
 from sparsec.reference.comparison import Expected, aligned
 from sparsec.reference.expressions import Evaluator
@@ -105,7 +105,8 @@ class _Run:
                     if not scalar.evaluate(condition, self.sizes):
                         raise error_at(step.span, message.format(*(scalar.evaluate(at, self.sizes) for at in values)))
                 case Assign(target, indices, value):
-                    table = assigned(target, self._evaluator(state).table(value, indices), self.stores_zeros)
+                    evaluator = Evaluator(state, self.sizes, self.stores_zeros, tuple(find(step, Index)))
+                    table = assigned(target, evaluator.table(value, indices), self.stores_zeros)
                     state = state | {target.name: self._disturbed(table)}
                 case Repeat():
                     state = self._loop(step, state).after if self.noise else self._bounded_loop(step, state)

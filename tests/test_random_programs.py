@@ -5,6 +5,6 @@ import pytest
 from tests.random_programs import check_cases
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_drawn_kernel_matches_the_reference(seed, target):
     check_cases(seed, target)

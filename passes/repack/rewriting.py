@@ -26,9 +26,9 @@ from sparsec.passes.step_builder import first_that_holds
 from sparsec.passes.tensor.liveness import writes
 
 _ROUNDS_THAT_PAY = 32
-"""A conversion costs about as much as this many products gain."""
+"""A shorter repeat is taken not to earn its conversion back."""
 _FEWEST_ENTRIES = 10_000
-"""With fewer, a product takes about as long as its launch."""
+"""A smaller constant is taken not to be worth the time to compile its variants."""
 
 
 @dataclass
@@ -143,9 +143,9 @@ class Repacking:
 
     def _walked_operand(self, statement: Assign) -> tuple[Access, tuple[Index, ...]]:
         """The statement's one sparse operand, and the order of its indices in which nothing is scattered."""
-        given, *others = self._operands(statement)
+        given = self._operands(statement)[0]
         name, encoding = given.tensor.name, given.tensor.encoding
-        if others or len(sparse_patterns(statement)) > 1:
+        if len(sparse_patterns(statement)) > 1:
             raise Declined("it has several sparse operands, which are merged as they are stored")
         if statement.target.is_sparse:
             raise Declined("its result is sparse, and is built in the order of its operand")
@@ -154,7 +154,8 @@ class Repacking:
             raise Declined(f"{name} is declared in a format of its own")
         walk = storage_order(given)
         kept = [index for index in walk if index in statement.indices]
-        if sorted(map(str, walk)) != sorted(map(str, given.subscripts)) or not kept or len(kept) == len(walk):
+        has_distinct_indices = len(walk) == given.tensor.rank and set(walk) == set(given.subscripts)
+        if not has_distinct_indices or not 0 < len(kept) < len(walk):
             raise Declined(f"{name} is not reduced along some of its dimensions and kept along others")
         return given, (*kept, *(index for index in walk if index not in kept))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from sparsec.cli.pattern import Pattern
 from sparsec.diagnostics import Error
-from sparsec.runtime.files import check_writable, replacing
+from sparsec.runtime.paths import check_writable, replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

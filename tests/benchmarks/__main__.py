@@ -11,7 +11,7 @@ from sparsec.cli.console import Status, table
 from sparsec.diagnostics import Error
 from sparsec.measure.hardware import copy_bandwidth, hardware_name
 from sparsec.runtime import targets
-from sparsec.runtime.files import check_writable
+from sparsec.runtime.paths import check_writable
 from tests.benchmarks.harness import Machine
 from tests.benchmarks.report import Report
 from tests.benchmarks.runner import isolated_rows

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 
 from sparsec.cli.console import table
-from sparsec.runtime.files import replacing
+from sparsec.runtime.paths import replacing
 from sparsec.wording import duration, prefixed
 from tests.benchmarks.goals import outcome
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from sparsec.diagnostics import Error
-from sparsec.runtime.files import check_writable, load, replacing, save
+from sparsec.runtime.files import load, save
+from sparsec.runtime.paths import check_writable, replacing
 
 
 def write(path, contents):

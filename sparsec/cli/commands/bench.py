@@ -11,7 +11,8 @@ from sparsec.cli.options import PATH, Settings, compiling, inputs_argument, seed
 from sparsec.cli.plots import check_plot, save_figure
 from sparsec.cli.specs import load_arguments, read_spec
 from sparsec.driver import compile_source
-from sparsec.runtime import files, targets
+from sparsec.runtime import targets
+from sparsec.runtime.paths import check_writable, replacing
 
 
 @click.command("bench")
@@ -44,7 +45,7 @@ def command(
     from sparsec.measure.work import least_work
 
     if json_path is not None:
-        files.check_writable(json_path)
+        check_writable(json_path)
     if plot is not None:
         check_plot(plot)
     source, target = read_spec(spec), targets.resolve(settings.target)
@@ -63,7 +64,7 @@ def command(
 
     show(board.text())
     if json_path is not None:
-        with files.replacing(json_path) as file:
+        with replacing(json_path) as file:
             file.write(board.json().encode())
     if plot is not None:
         save_figure(board.figure(), plot)

@@ -17,6 +17,7 @@ from sparsec.cli.summary import summarize
 from sparsec.diagnostics import Error, check_names
 from sparsec.ir.storage import TensorDecl
 from sparsec.runtime import files
+from sparsec.runtime.paths import check_writable
 
 
 @click.command("run")
@@ -47,7 +48,7 @@ def command(
     if (rtol, atol) != (None, None) and not (check or expect):
         say("warning: a tolerance is given, but nothing is compared without --check or --expect")
     for output in outputs:
-        files.check_writable(_split(output)[1])
+        check_writable(_split(output)[1])
     runnable = load_runnable(program, replace(settings, may_bind=False))
     manifest = runnable.manifest
     paths = _output_paths(outputs, manifest.name, manifest.results)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 class Ratio:
     """How many times faster `ours` is than `baseline`: at least `mean` as a geometric mean, and `each` in every row.
 
-    With `only`, it applies to the rows of those matrices.
+    With `only`, it applies to the rows of those matrices. With `by_variant`, each variant's mean stands for its rows.
     """
 
     ours: str
@@ -16,6 +16,7 @@ class Ratio:
     mean: float | None = None
     each: float | None = None
     only: tuple[str, ...] | None = None
+    by_variant: bool = False
 
     @property
     def name(self):
@@ -54,6 +55,7 @@ class Limit:
     figure: str
     unit: str
     most: float | None = None
+    by_variant = False
 
     @property
     def name(self):
@@ -85,14 +87,18 @@ class Limit:
 
 def outcome(goal, rows, statistic="median", judged=True):
     """The goal's mean and verdict. One that lacks a row, because a side failed or is absent, is never "met"."""
-    values = [goal.value(row, statistic) for row in rows if goal.applies_to(row)]
-    found = [value for value in values if value is not None]
+    values = [(row, goal.value(row, statistic)) for row in rows if goal.applies_to(row)]
+    groups = {}
+    for place, (row, value) in enumerate(values):
+        groups.setdefault(row["variant"] if goal.by_variant else place, []).append(value)
+    whole = [group for group in groups.values() if None not in group]
+    found = [goal.mean_of(group) if goal.by_variant else group[0] for group in whole]
     if not goal.target or not judged:
         verdict = ""
     elif not found:
         verdict = "not measured"
     else:
-        verdict = "MISSED" if not goal.is_met(found) else "met" if found == values else "incomplete"
+        verdict = "MISSED" if not goal.is_met(found) else "met" if len(found) == len(groups) else "incomplete"
     return {
         "goal": goal.name,
         "target": goal.target,

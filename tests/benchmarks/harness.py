@@ -26,7 +26,7 @@ TOLERANCES = {"f16": 2e-3, "f32": 1e-4, "f64": 1e-11}
 """Relative to an element's magnitude plus the mean one."""
 _BASELINES_POISON = -60000
 """Not a NaN, which a library that multiplies the old result by zero would keep."""
-_SPINNING = 0.3
+SPINNING = 0.3
 """The seconds for which MKL's or a BLAS's threads may go on spinning."""
 
 
@@ -207,7 +207,7 @@ class Machine:
         together = [name for name, side in sides.items() if not side.alone]
         for group in (together, *([name] for name in sides if name not in together)):
             if len(together) < len(sides) and not self.tiny:
-                time.sleep(_SPINNING)
+                time.sleep(SPINNING)
             try:
                 timings = in_turns([sides[name].timer for name in group], self.budget, self.size(3, 1))
             except Exception as fault:  # The row must still name a side that broke the GPU's context before this.

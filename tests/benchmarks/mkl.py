@@ -45,12 +45,18 @@ def product(machine, matrix, dense):
     return machine.baseline(work, out, preparation=time.perf_counter() - start, alone=True)
 
 
+def library_path():
+    try:
+        return str(next(path.locate() for path in files("mkl") if path.name.startswith("libmkl_rt.so")))
+    except PackageNotFoundError:
+        return None
+
+
 @cache
 def _library():
-    try:
-        return ctypes.CDLL(next(path.locate() for path in files("mkl") if path.name.startswith("libmkl_rt.so")))
-    except PackageNotFoundError:
-        raise Absent("pip install mkl") from None
+    if (path := library_path()) is None:
+        raise Absent("pip install mkl")
+    return ctypes.CDLL(path)
 
 
 def _call(name, *arguments):

@@ -27,10 +27,9 @@ def graph_of(machine, name):
     return scipy.sparse.csr_array((edges + edges.T) != 0, dtype=np.float64)
 
 
-def search(machine, name):
-    """From the vertex with the most edges. SciPy gives the vertices in order and their parents, but no levels."""
-    graph, kernel = graph_of(machine, name), machine.compile(matrices.SAMPLES / "bfs.spec")
-    source, by_columns = int(np.diff(graph.indptr).argmax()), graph.tocsc()
+def from_largest_hub(graph):
+    """That vertex, the levels, and a view of any side's result as levels: SciPy gives an order and parents."""
+    source = int(np.diff(graph.indptr).argmax())
     levels = np.nan_to_num(csgraph.dijkstra(graph, indices=source, unweighted=True), posinf=-1)
 
     def view(result):
@@ -41,6 +40,12 @@ def search(machine, name):
         found[order] = np.where(parents[order] < 0, 0, levels[np.maximum(parents[order], 0)] + 1)
         return found
 
+    return source, levels, view
+
+
+def search(machine, name):
+    graph, kernel = graph_of(machine, name), machine.compile(matrices.SAMPLES / "bfs.spec")
+    (source, levels, view), by_columns = from_largest_hub(graph), graph.tocsc()
     sides = {
         "plain": lambda: machine.baseline(partial(kernel, A=by_columns, source=source)),
         "bound": lambda: machine.baseline(partial(kernel.bind(A=by_columns), source=source)),

@@ -3,6 +3,7 @@
 from tests.benchmarks import (
     costs,
     cpu_products,
+    everyday,
     gpu_products,
     growth,
     loading,
@@ -18,7 +19,7 @@ from tests.benchmarks import (
 from tests.benchmarks.bandwidth import BANDWIDTH
 from tests.benchmarks.runner import Stage
 
-_HEADLINE = (*cpu_products.SUITES, *gpu_products.LARGE_SUITES, *tensor_cores.SUITES)
+_HEADLINE = (*everyday.SUITES, *cpu_products.SUITES, *gpu_products.LARGE_SUITES, *tensor_cores.SUITES)
 _OTHERS = (
     *gpu_products.REAL_SUITES,
     *spgemm.SUITES,

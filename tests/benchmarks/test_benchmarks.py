@@ -90,6 +90,15 @@ def test_rmat_is_skewed_and_uniform_is_not():
     assert skewed.max() > 2.5 * skewed.mean() and even.max() == 4 and even.mean() > 3.5
 
 
+def test_a_variant_counts_once_however_many_rows_it_has():
+    def row(variant, ratio):
+        return {"matrix": "", "variant": variant, "sides": {"ours": {"median": 1}, "baseline": {"median": ratio}}}
+
+    rows = [row("a", 0.5), row("a", 2), row("b", 9)]
+    found = outcome(Ratio("ours", "baseline", mean=2.9, each=1, by_variant=True), rows)
+    assert (found["mean"], found["verdict"]) == (pytest.approx(3), "met")
+
+
 def absent():
     raise Absent("not here")
 

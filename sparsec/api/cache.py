@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache
@@ -49,6 +49,19 @@ def compile_cached(source: Source, options: Options) -> Artefact:
                 if not _was_edited():
                     _write(path, key, artefact)
     return artefact
+
+
+def cached_code(name: str, compile_it: Callable[[], bytes]) -> bytes:
+    """Code for this processor that depends only on its name and on our own source."""
+    key = hashlib.sha256(json.dumps([_compiler(), _host_processor(), name]).encode()).hexdigest()
+    path = _directory() / f"{key}{_SUFFIX}"
+    code = _read_body(path, key)
+    if code is None:
+        code = compile_it()
+        with suppress(OSError):
+            if not _was_edited():
+                _write_body(path, key, code)
+    return code
 
 
 def _directory() -> Path:
@@ -115,14 +128,11 @@ def _checksum(key: str, body: bytes) -> bytes:
 
 
 def _read(path: Path, key: str) -> Artefact | None:
-    """An entry is a line with a checksum, a line of JSON, and the code."""
-    with suppress(OSError, Error):
-        checksum, _, body = path.read_bytes().partition(b"\n")
-        if checksum == _checksum(key, body):
+    """The body is a line of JSON, and the code."""
+    with suppress(Error):
+        if (body := _read_body(path, key)) is not None:
             header, _, code = body.partition(b"\n")
             comment, messages, worth_binding = json.loads(header)
-            with suppress(OSError):
-                os.utime(path)
             manifest = from_comment(comment or code.decode(), path.name)
             return Artefact(manifest, code, tuple(messages), tuple(worth_binding))
     return None
@@ -130,7 +140,22 @@ def _read(path: Path, key: str) -> Artefact | None:
 
 def _write(path: Path, key: str, artefact: Artefact) -> None:
     comment = "" if artefact.manifest.chip else to_comment(artefact.manifest)  # PTX starts with its manifest.
-    body = json.dumps([comment, artefact.warnings, artefact.worth_binding]).encode() + b"\n" + artefact.code
+    header = json.dumps([comment, artefact.warnings, artefact.worth_binding])
+    _write_body(path, key, header.encode() + b"\n" + artefact.code)
+
+
+def _read_body(path: Path, key: str) -> bytes | None:
+    """An entry is a line with a checksum, and its body."""
+    with suppress(OSError):
+        checksum, _, body = path.read_bytes().partition(b"\n")
+        if checksum == _checksum(key, body):
+            with suppress(OSError):
+                os.utime(path)
+            return body
+    return None
+
+
+def _write_body(path: Path, key: str, body: bytes) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         draft = Path(scratch, "draft")

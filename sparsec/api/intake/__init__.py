@@ -1,0 +1,1 @@
+"""Take in sparse operands on the host with native, threaded kernels."""

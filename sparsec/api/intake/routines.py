@@ -1,0 +1,77 @@
+"""Compile a kernel of `passes/intake` when it is first needed, keep it in the cache, and run it on the pool."""
+
+from __future__ import annotations
+
+import json
+from ctypes import addressof, c_char, c_int32
+from functools import cache
+from importlib import import_module
+from operator import itemgetter
+
+from sparsec.api.cache import cached_code
+from sparsec.forking import delaying_fork
+from sparsec.runtime.devices.device import Launcher
+from sparsec.runtime.devices.host.jit import Library
+from sparsec.runtime.devices.host.pool import pool_of, thread_count
+from sparsec.tensor import Array
+
+BLOCK_WORK = 1 << 15
+"""About so many entries make a block, which then stays in a core's cache. Fewer are not worth a second thread."""
+
+
+class Routine:
+    def __init__(self, name: str, *variant: object) -> None:
+        with delaying_fork():
+            header, _, code = cached_code(f"{name}{variant}", lambda: _compile(name, variant)).partition(b"\n")
+            self._symbol, *self._parameters = json.loads(header)
+            self._library, self._in_order = Library(code), itemgetter(*self._parameters)
+            self._launchers: dict[int, Launcher] = {}
+            self._alone = self._launcher(thread_count())
+
+    def run(self, blocks: int, arguments: dict[str, int]) -> int:
+        """The arguments are integers and addresses, by name. Returns the verdict."""
+        verdict = c_int32()
+        arguments["verdict"] = addressof(verdict)
+        launch = self._alone if blocks == 1 else self._launcher(thread_count())
+        launch(blocks, self._in_order(arguments))
+        return verdict.value
+
+    def __call__(self, blocks: int, **arguments: Array | int) -> int:
+        """Likewise, with contiguous arrays."""
+        return self.run(blocks, {name: it if isinstance(it, int) else address(it) for name, it in arguments.items()})
+
+    def _launcher(self, threads: int) -> Launcher:
+        if threads not in self._launchers:
+            with delaying_fork():
+                self._launchers[threads] = pool_of(threads).launcher(self._library, self._symbol, len(self._parameters))
+        return self._launchers[threads]
+
+
+routine = cache(Routine)
+"""`routine("checks.check_coordinates", DType.I32, 2)` runs the kernel that this function of that module returns."""
+
+
+def blocks_for(work: int) -> int:
+    """An even number, unless one does it all: the pool deals whole blocks."""
+    return (work + BLOCK_WORK) // (2 * BLOCK_WORK) * 2 or 1
+
+
+def address(array: Array) -> int:
+    try:
+        return addressof(c_char.from_buffer(array))  # type: ignore[arg-type]  # Quick, but not for every array.
+    except (TypeError, ValueError, BufferError):
+        return int(array.ctypes.data)
+
+
+def _compile(name: str, variant: tuple[object, ...]) -> bytes:
+    from sparsec.codegen import GENERATORS, generate
+    from sparsec.ir.loop import Kernel
+    from sparsec.ir.program import Program
+    from sparsec.ir.steps import Launch
+
+    module, function = name.split(".")
+    body = getattr(import_module(f"sparsec.passes.intake.{module}"), function)(*variant)
+    code = generate(Program("intake", (), (), (Kernel(function, function, body),), GENERATORS["host"].target("")))
+    (launch,) = code.steps
+    assert isinstance(launch, Launch)
+    return json.dumps([launch.kernel, *(each.name for each in launch.arguments)]).encode() + b"\n" + code.object_code

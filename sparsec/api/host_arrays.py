@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from ctypes import addressof, c_char
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from sparsec.api import torch_arrays
+from sparsec.api import scipy_arrays, torch_arrays
 from sparsec.api.array_library import Library, refuse_out
 from sparsec.api.overlap import check_distinct_elements
 from sparsec.api.ports import Port
 from sparsec.diagnostics import Error
-from sparsec.forking import delaying_fork
-from sparsec.ir.encodings import DIA, coo
+from sparsec.ir.encodings import DIA
 from sparsec.ir.types import HALF_TYPES, DType
 from sparsec.memory import require_dense, require_memory
 from sparsec.runtime.devices.device import ALIGNMENT, Memory
@@ -109,45 +107,34 @@ class HostArrays(Library):
     def sparse_result(self, port: Port, packed: Packed) -> Any:
         if port.rank != 2:
             return unpack(port.decl, packed)
+        if port.is_list:
+            rows, columns = (packed.arrays[name] for name in port.pattern[1:])
+            data = _for_scipy(port, packed.arrays.get(port.values), len(rows))
+            return scipy_arrays.listed(data, rows, columns, packed.shape)
         matrix = port.as_matrix(packed)
         if matrix is None:
             return _matrix_of_entries(port, unpack(port.decl, packed))
-        data = np.ones(len(matrix.indices), bool) if matrix.data is None else _for_scipy(port, matrix.data)
-        arrays = (data, _signed(matrix.indices), _signed(matrix.indptr))
-        result = getattr(_scipy_sparse(), f"{matrix.format}_array")(arrays, shape=matrix.shape)
-        result.has_canonical_format = True
-        return result
+        data = _for_scipy(port, matrix.data, len(matrix.indices))
+        return scipy_arrays.compressed(matrix.format, data, matrix.indices, matrix.indptr, matrix.shape)
 
     def to_host(self, value: Any) -> Any:
         return torch_arrays.on_host(value, "it")
 
 
-@cache
-def _scipy_sparse() -> Any:
-    with delaying_fork():
-        return import_module("scipy.sparse")
-
-
 def _matrix_of_entries(port: Port, entries: Tensor) -> Any:
-    sparse = _scipy_sparse()
-    shape: Any = entries.shape
-    (rows, columns), values = entries.coords, _for_scipy(port, entries.values)
+    shape, (rows, columns), values = entries.shape, entries.coords, _for_scipy(port, entries.values, entries.nnz)
     if port.decl.encoding.levels == DIA.levels:
         offsets, diagonals = np.unique(columns.astype(np.int64) - rows, return_inverse=True)
         require_dense((len(offsets), shape[1]), values.dtype)
         data: Any = np.zeros((len(offsets), shape[1]), values.dtype)
         data[diagonals, columns] = values
-        return sparse.dia_array((data, offsets), shape=shape)
-    matrix = sparse.coo_array((values, (rows, columns)), shape=shape)
-    matrix.has_canonical_format = True
-    is_hypersparse = shape[0] > max(_FEW_ROWS, 4 * entries.nnz)
-    return matrix if is_hypersparse or port.decl.encoding.levels == coo(2).levels else matrix.tocsr()
+        return scipy_arrays.module().dia_array((data, offsets), shape=shape)
+    matrix = scipy_arrays.listed(values, rows, columns, shape)
+    return matrix if shape[0] > max(_FEW_ROWS, 4 * entries.nnz) else matrix.tocsr()
 
 
-def _for_scipy(port: Port, values: Array) -> Any:
+def _for_scipy(port: Port, values: Array | None, count: int) -> Array:
     """SciPy has no sparse arrays of 16-bit reals, and f32 holds them exactly."""
+    if values is None:
+        return np.ones(count, bool)
     return values.astype(np.float32) if port.decl.dtype in HALF_TYPES else values
-
-
-def _signed(indices: Array) -> Array:
-    return indices.view(f"i{indices.itemsize}") if indices.itemsize >= 4 else indices.astype(np.int32)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from sparsec.ir.encodings import bsr
+from sparsec.ir.encodings import bsr, coo
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.types import DType
 from sparsec.runtime.storage.dense import Shape
@@ -24,13 +24,15 @@ class Port:
         self.block = _block_shape(decl)
         self.format = "bsr" if self.block else compressed_format(decl)
         """The matrix format of other libraries that has the same arrays, if there is one."""
+        self.is_list = self.is_sparse and decl.encoding.levels == coo(self.rank).levels
+        self.pattern = tuple(buffer.name for buffer in decl.pattern_buffers())
 
     def as_matrix(self, packed: Packed) -> RawMatrix | None:
         """The packed arrays in that format, whose `data` is None if the tensor stores no values."""
         if self.format is None or (self.block and any(map(int.__mod__, packed.shape, self.block))):
             return None
         data: Any = packed.arrays.get(self.values)
-        indptr, indices = packed.arrays[self.decl.positions(1).name], packed.arrays[self.decl.coordinates(1).name]
+        indptr, indices = packed.arrays[self.pattern[0]], packed.arrays[self.pattern[1]]
         if self.block:
             data = data.reshape(len(indices), *self.block)
         return RawMatrix(self.format, indptr, indices, data, packed.shape)

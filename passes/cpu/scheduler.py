@@ -62,12 +62,13 @@ class Scheduler:
 
     def _with_partial_reductions(self, body: Body) -> Body:
         for place, statement in enumerate(body):
-            if written_buffers(statement):
-                break
             with suppress(Declined):
-                if isinstance(statement, Reduce) and self._is_worth_tasks(factored_loop(statement)):
+                if isinstance(statement, Reduce) and self._is_worth_tasks(loop := factored_loop(statement)):
+                    self._require_apart(loop, body[:place])
                     combined = reduce_in_tasks(self.out, self.partitioner, body[:place], statement)
                     body = (*body[:place], combined, *body[place + 1 :])
+            if written_buffers(body[place]):
+                break
         return without_dead_code(body) if self.out.steps else body
 
     def _is_worth_tasks(self, loop: For) -> bool:
@@ -76,11 +77,15 @@ class Scheduler:
 
     def _outer_loop(self, body: Body) -> For:
         require_divisible(loop := _final_loop(body))
-        if not set(written_buffers(loop)).isdisjoint(find(_with_final_loop(body, ()), Buffer)):
+        self._require_apart(loop, _with_final_loop(body, ()))
+        return loop
+
+    def _require_apart(self, loop: For, repeated: Body) -> None:
+        """Tasks share the loop, and each of them runs all that is `repeated`."""
+        if not set(written_buffers(loop)).isdisjoint(find(repeated, Buffer)):
             raise Declined("it reads what its outer loop writes")
         if self.deterministic and loop.iterations is Iterations.REDUCTION and _order_shows(loop):
             raise Declined("its atomic updates would not be deterministic")
-        return loop
 
     def _scatter(self, kernel: Kernel, loop: For) -> str:
         target = scattered_update(loop).buffer

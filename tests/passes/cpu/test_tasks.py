@@ -85,6 +85,14 @@ def test_statements(eager, result, statement):
         check(spec, "cpu", pipeline("num-threads=11 balance=nonzeros"), **sparse, **dense)
 
 
+def test_a_loop_that_stores_and_reduces_is_shared():
+    spec = "kernel k(x: f64[N], a: f64) -> (y: f64[N], t: f64) { y[i] = a * x[i]; t = sqrt(sum(i: y[i] * y[i])) }"
+    passes, x = f"fuse,{pipeline()}", RNG.random(100_003)
+    assert "reduces in tasks" in " ".join(remark.text for remark in scheduled(spec, passes).remarks)
+    y, t = sparsec.compile(spec, "cpu", pipeline=passes)(x=x, a=3)
+    assert np.array_equal(y, 3 * x) and t == pytest.approx(np.linalg.norm(y), rel=1e-12)
+
+
 @pytest.mark.parametrize("sizes", ["i:4", "i:4,n:3", "k:5"])
 def test_strip_mined_loops(eager, sizes):
     passes = (

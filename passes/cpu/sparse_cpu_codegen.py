@@ -46,6 +46,7 @@ class SparseCpuCodegen(SchedulingPass):
         from sparsec.passes.cpu.partitions import Partitioner
         from sparsec.passes.cpu.scheduler import Scheduler, lengths_at_kernels
         from sparsec.passes.cpu.work import Work
+        from sparsec.passes.schedule.collapse import collapsed
 
         names, lengths = Names(program), lengths_at_kernels(program)
         outcomes: list[tuple[Kernel, bool, str]] = []
@@ -54,11 +55,14 @@ class SparseCpuCodegen(SchedulingPass):
             if not self.applies_to(kernel.label):
                 return (kernel,)
             out = StepBuilder(names, kernel.label)
-            body = with_host_values_inlined(kernel.body)
+            nested = with_host_values_inlined(kernel.body)
+            body = collapsed(nested) if self.balance is Balance.AUTO else nested
             work = Work(frozenset(defined_in(body)))
             partitioner = Partitioner(work, names, self.balance, self.num_threads)
             scheduler = Scheduler(out, partitioner, lengths[kernel.name], program.target.deterministic)
             remark = scheduler.schedule(replace(kernel, body=body))
+            if out.steps and body != nested:
+                remark += "; takes the entries in one loop, whatever their rows"
             peeled = rewrite(out.steps, _peeled)
             if peeled != out.steps:
                 remark += "; merges without testing for the ends while all lists have entries"

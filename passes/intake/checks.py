@@ -32,13 +32,13 @@ class _RangeTest:
         return cast(self._seen, INDEX) > cast(self._last, INDEX) if self._of is DType.I32 else self._seen < 0
 
 
-def check_compressed(of: DType, positions: DType | None = None, coordinates: DType | None = None) -> Body:
+def check_compressed(of: DType, stored: DType | None = None) -> Body:
     """Whether `offsets` cut `count` `indices` into `segments`, in which they rise and stay below `extent`.
 
     They rise within segments if they fall just as often in all as where a segment starts. So no loop runs over one
     segment, and short ones cost no mispredicted branch. A block reads indices only once its offsets have passed.
 
-    The offsets are also copied in the type of `positions`, and the indices in that of `coordinates`, if given.
+    With `stored`, both arrays are also copied in that type.
     """
     b, offsets, indices = builder(), Buffer("offsets", of), Buffer("indices", of)
     share = share_of_segments(b, offsets)
@@ -47,20 +47,20 @@ def check_compressed(of: DType, positions: DType | None = None, coordinates: DTy
     with b.loop("segment", share) as segment:
         this, following = Load(offsets, segment), Load(offsets, segment + 1)
         b.add(Set(signs, signs | following | (following - this)))
-        _copy(b, offsets, segment + 1, positions)
+        _copy(b, offsets, segment + 1, stored)
     with b.when(equal(share.start, 0) & (equal(SEGMENTS, 0) | (share.stop > 0))):
-        _copy(b, offsets, ZERO, positions)
+        _copy(b, offsets, ZERO, stored)
     has_wrong_ends = unequal(load_index(offsets, ZERO), 0) | unequal(load_index(offsets, SEGMENTS), COUNT)
     is_broken = b.let("is_broken", has_wrong_ends | (signs < 0) | (start < 0) | (stop > COUNT))
     report(b, _INVALID, is_broken)
     with b.when(~is_broken & (start < stop)):
         in_range, rises = _RangeTest(b, of, Var("extent")), b.declare("rises", constant(0, of))
         in_range.see(Load(indices, start))
-        _copy(b, indices, start, coordinates)
+        _copy(b, indices, start, stored)
         with b.loop("entry", Range(start + 1, stop)) as entry:
             in_range.see(Load(indices, entry))
             b.add(Set(rises, rises + cast(Load(indices, entry) > Load(indices, entry - 1), of)))
-            _copy(b, indices, entry, coordinates)
+            _copy(b, indices, entry, stored)
         falls = _falls_at_starts(b, offsets, indices, share)
         report(b, _UNSORTED, unequal(cast(rises, INDEX) + cast(falls, INDEX), stop - start - 1))
         report(b, _INVALID, in_range.has_failed)

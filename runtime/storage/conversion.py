@@ -48,11 +48,14 @@ def check_unrounded(given: object, values: Array, to: DType) -> None:
 
 
 def add_runs(values: Array, starts: Array) -> Array:
-    """The sum of each run of values from one start to the next, in a type so wide that nothing wraps."""
+    """The sum of each run of values from one start to the next, in order, in a type so wide that nothing wraps."""
     if values.dtype == bool:
         return np.logical_or.reduceat(values, starts)
+    wide = np.complex128 if values.dtype.kind == "c" else np.float64
+    sums: Array = -np.zeros(len(starts), wide)  # Adding to -0.0 keeps the sign of a zero.
+    runs = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(values)))
     with np.errstate(all="ignore"):
-        sums = np.add.reduceat(values.astype(np.complex128 if values.dtype.kind == "c" else np.float64), starts)
+        np.add.at(sums, runs, values.astype(wide))  # `reduceat` would add in an order of its own.
     if values.dtype.kind not in "iu":
         return sums
     exact = np.add.reduceat(values, starts, dtype=np.uint64 if values.dtype.kind == "u" else np.int64)

@@ -4,22 +4,33 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from sparsec.runtime.storage.conversion import add_runs
+from sparsec.ir.types import DType
+from sparsec.runtime.storage.conversion import add_runs, convert
 from sparsec.tensor import Array
 
 
-@dataclass(frozen=True)
 class Ordering:
     """Takes entries from the order in which they were given to one that is sorted and unique."""
 
-    permutation: Array | None = None
-    """None if they were sorted."""
-    starts: Array | None = None
-    """Where each run of duplicates starts, once sorted. None if there are no duplicates."""
+    def __init__(self, permutation: Array | None = None, starts: Array | None = None) -> None:
+        self._permutation, self._starts = permutation, starts
+
+    @property
+    def permutation(self) -> Array | None:
+        """None if they were sorted."""
+        return self._permutation
+
+    @property
+    def starts(self) -> Array | None:
+        """Where each run of duplicates starts, once sorted. None if there are no duplicates."""
+        return self._starts
+
+    @property
+    def is_identity(self) -> bool:
+        return self.permutation is None and self.starts is None
 
     def of_coordinates(self, row: Array) -> Array:
         row = row if self.permutation is None else row[self.permutation]
@@ -28,6 +39,9 @@ class Ordering:
     def of_values(self, values: Array) -> Array:
         values = values if self.permutation is None else values[self.permutation]
         return values if self.starts is None else add_runs(values, self.starts)
+
+    def stored_values(self, values: Array, dtype: DType) -> Array:
+        return convert(self.of_values(values), dtype)
 
 
 def ordering(rows: Sequence[Array], count: int) -> Ordering:

@@ -13,7 +13,6 @@ from sparsec.ir.formats import Compressed, Dense, Segmented, Singleton, Sliced, 
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.types import DType
 from sparsec.memory import require_memory
-from sparsec.runtime.storage.conversion import convert
 from sparsec.runtime.storage.dense import Shape, level_extents
 from sparsec.runtime.storage.entry_order import Ordering, differences, ordering
 from sparsec.tensor import Array, Tensor
@@ -33,7 +32,7 @@ class Placement:
 
     @property
     def is_identity(self) -> bool:
-        return all(part is None for part in (self.order.permutation, self.order.starts, self.kept, self.positions))
+        return self.order.is_identity and self.kept is None and self.positions is None
 
     def is_like(self, other: Placement) -> bool:
         """Whether values in one order suit both."""
@@ -41,7 +40,7 @@ class Placement:
         return self.given == other.given and all(map(_are_equal, *parts))
 
     def store(self, values: Array, dtype: DType) -> Array:
-        values = convert(self.order.of_values(values), dtype)
+        values = self.order.stored_values(values, dtype)
         if self.kept is not None:
             if (values[~self.kept] != 0).any():
                 raise Error("a zero that was padding, or had no room in the encoding, is now not zero; bind it instead")

@@ -19,7 +19,7 @@ from sparsec.ir.types import HALF_TYPES, DType
 from sparsec.memory import require_dense, require_memory
 from sparsec.runtime.devices.device import ALIGNMENT, Memory
 from sparsec.runtime.storage.dense import Shape, from_storage
-from sparsec.runtime.storage.operands import is_sparse, pack_operand
+from sparsec.runtime.storage.operands import is_sparse
 from sparsec.runtime.storage.packing import Packed
 from sparsec.runtime.storage.unpacking import unpack
 from sparsec.tensor import Array, Tensor, refuse_masks
@@ -47,7 +47,7 @@ class HostArrays(Library):
         is_stored = type(value) is np.ndarray and port.is_row_major and value.dtype == port.dtype
         if is_stored and value.ndim == port.rank and value.flags.c_contiguous:
             return self, Packed(value.shape, {port.values: value}, _NO_COUNTS)
-        return self, pack_operand(port.decl, value)
+        return self, port.intake.pack(value)
 
     def memory(self, array: Any) -> Memory | None:
         if not self.device.is_host:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
-from sparsec.ir.encodings import bsr, coo
+from sparsec.api.intake import Intake
+from sparsec.ir.encodings import block_shape, coo
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.types import DType
-from sparsec.runtime.storage.dense import Shape
 from sparsec.runtime.storage.operands import RawMatrix, compressed_format
 from sparsec.runtime.storage.packing import Packed
 
@@ -21,11 +22,15 @@ class Port:
         self.order = tuple(level.axis.dimension for level in decl.encoding.levels)
         self.inverse_order = tuple(sorted(range(len(self.order)), key=self.order.__getitem__))
         self.is_row_major = self.is_strided and self.order == tuple(range(self.rank))
-        self.block = _block_shape(decl)
+        self.block = block_shape(decl.encoding)
         self.format = "bsr" if self.block else compressed_format(decl)
         """The matrix format of other libraries that has the same arrays, if there is one."""
         self.is_list = self.is_sparse and decl.encoding.levels == coo(self.rank).levels
         self.pattern = tuple(buffer.name for buffer in decl.pattern_buffers())
+
+    @cached_property
+    def intake(self) -> Intake:
+        return Intake(self.decl)
 
     def as_matrix(self, packed: Packed) -> RawMatrix | None:
         """The packed arrays in that format, whose `data` is None if the tensor stores no values."""
@@ -45,8 +50,3 @@ class Port:
     @property
     def is_mask(self) -> bool:
         return self.is_sparse and self.decl.dtype is DType.BOOL
-
-
-def _block_shape(decl: TensorDecl) -> Shape:
-    sizes = [getattr(level.axis, "size", 0) for level in decl.encoding.levels]
-    return (sizes[0], sizes[1]) if len(sizes) == 4 and decl.encoding.levels == bsr(*sizes[:2]).levels else ()

@@ -213,6 +213,12 @@ def bsr(rows: int, columns: int) -> Encoding:
     return _encoding(*blocks, (WithinBlock(0, rows), Dense()), (WithinBlock(1, columns), Dense()))
 
 
+def block_shape(encoding: Encoding) -> tuple[int, ...]:
+    """That of a `bsr` encoding's blocks, and empty for any other."""
+    sizes = [getattr(level.axis, "size", 0) for level in encoding.levels]
+    return (sizes[0], sizes[1]) if len(sizes) == 4 and encoding.levels == bsr(*sizes[:2]).levels else ()
+
+
 def sell(height: int | None) -> Encoding:
     return _encoding((Whole(0), Dense()), (Whole(1), Sliced(height)))
 

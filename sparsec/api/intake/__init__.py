@@ -1,1 +1,5 @@
-"""Take in sparse operands on the host with native, threaded kernels."""
+"""Take in operands on the host with native, threaded kernels."""
+
+from sparsec.api.intake.intake import Intake
+
+__all__ = ["Intake"]

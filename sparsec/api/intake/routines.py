@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from ctypes import addressof, c_char, c_int32
 from functools import cache
 from importlib import import_module
 from operator import itemgetter
+from typing import Any
+
+import numpy as np
 
 from sparsec.api.cache import cached_code
 from sparsec.forking import delaying_fork
+from sparsec.ir.types import DType
+from sparsec.memory import require_memory
 from sparsec.runtime.devices.device import Launcher
 from sparsec.runtime.devices.host.jit import Library
 from sparsec.runtime.devices.host.pool import pool_of, thread_count
@@ -17,6 +23,11 @@ from sparsec.tensor import Array
 
 BLOCK_WORK = 1 << 15
 """About so many entries make a block, which then stays in a core's cache. Fewer are not worth a second thread."""
+
+FEW_ENTRIES = 1 << 11
+"""NumPy sorts or converts fewer in much less time than it takes to compile a kernel for that."""
+
+INDEX_TYPES = {np.dtype(np.int32): DType.I32, np.dtype(np.int64): DType.I64}
 
 
 class Routine:
@@ -54,6 +65,16 @@ routine = cache(Routine)
 def blocks_for(work: int) -> int:
     """An even number, unless one does it all: the pool deals whole blocks."""
     return (work + BLOCK_WORK) // (2 * BLOCK_WORK) * 2 or 1
+
+
+def numbered(name: str, items: Iterable[Array | int]) -> dict[str, Array | int]:
+    """The arguments of a kernel that takes one for each level."""
+    return {f"{name}{depth}": item for depth, item in enumerate(items)}
+
+
+def empty(length: int, element: np.dtype[Any]) -> Array:
+    require_memory(length * element.itemsize, "storing it in this encoding")
+    return np.empty(length, element)
 
 
 def address(array: Array) -> int:

@@ -1,0 +1,173 @@
+"""From an operand on the host to the buffers of its declaration, by the shortest way that there is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from sparsec.api.intake.checks import CANONICAL, INVALID, checked_compressed, checked_coordinates
+from sparsec.api.intake.levels import expanded, tree_of
+from sparsec.api.intake.routines import FEW_ENTRIES
+from sparsec.api.intake.sorting import SortedWords, fits_words
+from sparsec.api.intake.values import converted, element_type, is_all_true
+from sparsec.ir.encodings import block_shape
+from sparsec.ir.formats import Compressed, Dense
+from sparsec.ir.storage import TensorDecl
+from sparsec.ir.types import DType
+from sparsec.runtime.storage.dense import Shape
+from sparsec.runtime.storage.operands import is_sparse, pack_operand
+from sparsec.runtime.storage.packing import Packed, Placement
+from sparsec.runtime.storage.validation import naming
+from sparsec.shapes import MAX_EXTENT
+from sparsec.tensor import Array, Tensor
+
+_MAJOR = {"csr": 0, "csc": 1}
+
+
+class Intake:
+    """Whatever is unusual or looks wrong goes to `pack_operand`, which packs anything or says what is wrong."""
+
+    def __init__(self, decl: TensorDecl) -> None:
+        encoding, levels = decl.encoding, decl.encoding.levels
+        self._decl, self._rank, self._element = decl, decl.rank, decl.dtype.numpy
+        self._values = decl.values.name if decl.stores_values else None
+        self._pattern = [(buffer.name, buffer.element, buffer.element.numpy) for buffer in decl.pattern_buffers()]
+        self._counts = [
+            (decl.stored_count(depth).name, decl.coordinates(depth).name)
+            for depth, level in enumerate(levels)
+            if level.has_positions
+        ]
+        self._order, self._block = [level.axis.dimension for level in levels], block_shape(encoding)
+        formats = [level.format for level in levels] if encoding.is_permutation and decl.is_sparse else []
+        self._starts_dense = formats[:1] == [Dense()]
+        self._is_tree = set(formats[self._starts_dense :]) == {Compressed()}
+        self._is_list = formats[:1] == [Compressed()] and all(map(encoding.repeats, range(self._rank - 1)))
+        self._is_compressed = self._is_tree and self._starts_dense and self._rank == 2
+        self._is_narrow = max(encoding.position_width, encoding.coordinate_width) <= 32
+        self._most_entries = encoding.highest_position
+        self._most_extent = encoding.highest_coordinate(0) + 1 if levels else 0
+
+    def pack(self, given: Any) -> Packed:
+        """Validate and pack. The arrays may share memory with `given`."""
+        if type(given) is np.ndarray:
+            if given.ndim == self._rank and not self._decl.is_sparse and element_type(given):
+                with naming(self._decl.name):
+                    given = converted(given, self._decl.dtype)
+            return pack_operand(self._decl, given)
+        return self._of_sparse(given) or pack_operand(self._decl, given)
+
+    def _of_sparse(self, given: Any) -> Packed | None:
+        if not is_sparse(given) or not _is_shape(shape := given.shape, self._rank):
+            return None
+        if type(given) is Tensor:
+            return self._of_coordinates(shape, given.coords, given.values)
+        format = getattr(given, "format", "")
+        if format in _MAJOR:
+            return self._of_compressed(shape, _MAJOR[format], given.indptr, given.indices, given.data)
+        if format == "coo":
+            return self._of_coordinates(shape, given.coords, given.data)
+        return self._of_blocks(shape, given.indptr, given.indices, given.data) if format == "bsr" else None
+
+    def _of_compressed(self, shape: Shape, major: int, offsets: Any, indices: Any, values: Any) -> Packed | None:
+        if self._rank != 2 or not (self._is_tree or self._is_list) or (values := self._listed(values)) is None:
+            return None
+        count, extent = len(values), min(shape[1 - major], self._most_extent)
+        verdict, arrays = checked_compressed(offsets, indices, shape[major], extent, count, self._is_narrow)
+        is_by_major = major == self._order[0]
+        if verdict == CANONICAL and is_by_major and self._is_compressed:
+            return self._packed(shape, arrays, values)
+        if verdict == INVALID or count < FEW_ENTRIES or shape[major] > min(self._most_extent, DType.I32.highest):
+            return None
+        offsets, indices = arrays
+        with naming(self._decl.name):
+            if verdict == CANONICAL and is_by_major:
+                pattern, order = self._levels(shape, [expanded(offsets, count), indices]), None
+            elif not fits_words(extents := self._extents(shape), count):
+                return None
+            elif is_by_major:
+                order = SortedWords([expanded(offsets, count), indices], extents, offsets)
+                keeps_offsets = self._is_compressed and not order.has_duplicates
+                pattern = (
+                    [offsets, *order.coordinates(1)] if keeps_offsets else self._levels(shape, order.coordinates(2))
+                )
+            else:
+                order = SortedWords([indices, expanded(offsets, count)], extents, is_by_last=True)
+                pattern = self._levels(shape, order.coordinates(2))
+        return self._packed(shape, pattern, values, order)
+
+    def _of_coordinates(self, shape: Shape, coords: Any, values: Any) -> Packed | None:
+        if not (self._is_tree or self._is_list) or (values := self._listed(values)) is None:
+            return None
+        if type(coords) not in (tuple, np.ndarray) or len(coords) != self._rank:
+            return None
+        count, extents = len(values), self._extents(shape)
+        verdict, rows = checked_coordinates([coords[each] for each in self._order], extents, count, self._is_narrow)
+        if verdict == CANONICAL and self._is_list:
+            return self._packed(shape, self._levels(shape, rows), values)
+        if verdict == INVALID or count < FEW_ENTRIES or not (verdict == CANONICAL or fits_words(extents, count)):
+            return None
+        with naming(self._decl.name):
+            order = None
+            if verdict != CANONICAL:
+                is_by_last = checked_coordinates(rows[::-1], extents[::-1], count)[0] == CANONICAL
+                order = SortedWords(rows, extents, is_by_last=is_by_last)
+                rows = order.coordinates(self._rank)
+            pattern = self._levels(shape, rows)
+        return self._packed(shape, pattern, values, order)
+
+    def _of_blocks(self, shape: Shape, offsets: Any, indices: Any, blocks: Any) -> Packed | None:
+        if not self._block or type(blocks) is not np.ndarray or blocks.shape[1:] != self._block:
+            return None
+        (segments, rows_left), (extent, columns_left) = map(divmod, shape, self._block)
+        if rows_left or columns_left or len(blocks) > self._most_entries or not element_type(blocks):
+            return None
+        extent = min(extent, self._most_extent)
+        verdict, arrays = checked_compressed(offsets, indices, segments, extent, len(blocks), self._is_narrow)
+        return self._packed(shape, arrays, blocks.ravel()) if verdict == CANONICAL else None
+
+    def _listed(self, values: Any) -> Array | None:
+        """The values, contiguous, if there is room for them and each stands for an entry."""
+        if type(values) is not np.ndarray or values.ndim != 1 or len(values) > self._most_entries:
+            return None
+        values = values.ravel()
+        return values if element_type(values) and (self._values or is_all_true(values)) else None
+
+    def _extents(self, shape: Shape) -> list[int]:
+        """By level, as far as its coordinates reach."""
+        return [min(shape[dimension], self._most_extent) for dimension in self._order]
+
+    def _levels(self, shape: Shape, rows: Sequence[Array]) -> list[Array]:
+        if self._is_list:
+            return [np.array([0, len(rows[0])], rows[0].dtype), *rows]
+        return tree_of(rows, shape[self._order[0]] if self._starts_dense else None)
+
+    def _packed(
+        self, shape: Shape, pattern: Sequence[Array], values: Array, order: SortedWords | None = None
+    ) -> Packed:
+        arrays = {}
+        for (name, stored, element), array in zip(self._pattern, pattern, strict=True):
+            arrays[name] = array.view(element) if array.itemsize == stored.bytes else converted(array, stored)
+        placement = _in_order(len(values)) if order is None else Placement(len(values), order.distinct, order)
+        if self._values:
+            if order is not None or values.dtype != self._element:
+                with naming(self._decl.name):
+                    values = (order.stored_values if order else converted)(values, self._decl.dtype)
+            arrays[self._values] = values
+        return Packed(shape, arrays, {count: len(arrays[name]) for count, name in self._counts}, placement)
+
+
+def _is_shape(shape: Any, rank: int) -> bool:
+    if type(shape) is not tuple or len(shape) != rank:
+        return False
+    for extent in shape:  # noqa: SIM110 - quicker than `all`.
+        if type(extent) is not int or not 0 <= extent <= MAX_EXTENT:
+            return False
+    return True
+
+
+@lru_cache(64)
+def _in_order(count: int) -> Placement:
+    return Placement(count, count)

@@ -16,12 +16,19 @@ from sparsec.ir.tensor import Assign
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder, Names
 
+BoundTest = Callable[[Sequence[TensorDecl], str], Expr]
+"""Whether these tensors, which the statement with that label reads, are all bound."""
+
+
+def never_bound(tensors: Sequence[TensorDecl], label: str) -> Expr:
+    return FALSE
+
 
 class StepBuilder:
     """Collects the steps that serve the statement `label`. Each `with` opens a kernel or a nested list of steps."""
 
-    def __init__(self, names: Names, label: str) -> None:
-        self.names, self.label, self.target = names, label, names.target
+    def __init__(self, names: Names, label: str, bound_test: BoundTest = never_bound) -> None:
+        self.names, self.label, self.target, self._bound_test = names, label, names.target, bound_test
         self._steps: list[Step] = []
 
     @property
@@ -30,6 +37,10 @@ class StepBuilder:
 
     def add(self, *steps: Step) -> None:
         self._steps += steps
+
+    def is_bound(self, patterns: Sequence[TensorDecl]) -> Expr:
+        """Whether a variant that prepares what follows from these patterns would pay. Never so within a `Prepare`."""
+        return self._bound_test(patterns, self.label)
 
     def define(self, hint: str, value: Expr | int) -> Var:
         scalar = self.names.var(hint)
@@ -89,8 +100,12 @@ class StepBuilder:
 
     @contextmanager
     def prepare(self) -> Iterator[None]:
-        with self.nested() as steps:
-            yield
+        outer, self._bound_test = self._bound_test, never_bound
+        try:
+            with self.nested() as steps:
+                yield
+        finally:
+            self._bound_test = outer
         self.add(Prepare(tuple(steps)))
 
     @contextmanager

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from sparsec.ir.loop import Kernel
 from sparsec.ir.node import Node, Tree, rewrite_outside
-from sparsec.ir.primitives import Longest, Primitive, Scan, Sort, Transpose
+from sparsec.ir.primitives import Distribute, Longest, Primitive, Scan, Sort, Transpose
 from sparsec.ir.program import Program
 from sparsec.passes.base import Pass, Remarks, Stage
 from sparsec.passes.builder import Names
@@ -57,12 +57,12 @@ class PrimitivesToTasks(LowerPrimitives):
         if isinstance(step, Longest):
             longest_by_tasks(out, step)
             return None
-        if isinstance(step, Sort):
-            from sparsec.passes.lower.sort import BY_TASKS, lower_sort
+        if isinstance(step, Distribute):
+            from sparsec.passes.lower.counting_sort import distribute_by_tasks
 
-            lower_sort(out, step, BY_TASKS)
-            return "sorts by radix"
-        assert not isinstance(step, Transpose), "tasks have no subgroups"
+            distribute_by_tasks(out, step)
+            return "sorts by counting"
+        assert not isinstance(step, Sort | Transpose), "tasks sort by counting"
         from sparsec.passes.lower.workspaces.cpu_rows import build_rows_on_cpu
 
         build_rows_on_cpu(out, step)
@@ -78,15 +78,16 @@ class PrimitivesToBlocks(LowerPrimitives):
             longest_by_blocks(out, step)
             return None
         if isinstance(step, Sort):
-            from sparsec.passes.lower.sort import BY_BLOCKS, lower_sort
+            from sparsec.passes.lower.sort import lower_sort
 
-            lower_sort(out, step, BY_BLOCKS)
+            lower_sort(out, step)
             return "sorts by radix"
         if isinstance(step, Transpose):
             from sparsec.passes.lower.transpose import transpose_by_blocks
 
             transpose_by_blocks(out, step)
             return "transposes by a radix sort of whole entries"
+        assert not isinstance(step, Distribute), "blocks sort by radix"
         from sparsec.passes.lower.workspaces.gpu_rows import build_rows_on_gpu
 
         build_rows_on_gpu(out, step)

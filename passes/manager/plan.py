@@ -21,6 +21,7 @@ from sparsec.passes.manager.registry import (
 )
 from sparsec.passes.manager.sparsifier import HANDED_ON, Sparsifier
 from sparsec.passes.nvidia.gpu_target import GpuTarget
+from sparsec.passes.sparsify.sparsification import Sparsification
 from sparsec.passes.tensor.repack.repack import Repack
 
 _ENABLE_LIBGEN = "enable-gpu-libgen"
@@ -92,7 +93,7 @@ def _add_sparsifier(planned: list[Planned], mention: Mention, backend: str, may_
         made = instantiate(kind, own := replace(mention, settings=tuple(_settings(mention, *given))))
         if isinstance(made, Repack):
             made = replace(made, bound=options.repack or may_bind)
-        if isinstance(made, CompressIndices):
+        if isinstance(made, CompressIndices | Sparsification):
             made = replace(made, bound=may_bind if options.repack is None else options.repack)
         if isinstance(made, SpecializePattern):
             made = replace(made, when=When.FASTER)

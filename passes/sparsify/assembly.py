@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
-from sparsec.ir.loop import Accumulate, Accumulator, Body, For, Iterations, Load, Set, Stmt, Store, Update
+from sparsec.ir.loop import Accumulate, Accumulator, Body, For, Iterations, Load, Set, Stmt, Store
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import Node, find, rewrite, substitute
 from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, Var, cast, maximum
@@ -32,9 +32,6 @@ def assemble(steps: StepBuilder, plan: Plan) -> None:
     target, assembly = plan.statement.target, _Assembly(steps, plan)
     if plan.scatters_by_rows and not assembly.may_miscount:
         build_in_workspace(steps, plan)
-        return
-    if steps.target.costs.serial_scatter_wins and assembly.by_columns:
-        assembly.deal_out()
         return
     if steps.target.subgroup > 1:
         from sparsec.passes.sparsify.assembly_by_slots import assemble_by_slots
@@ -95,32 +92,6 @@ class _Assembly(ResultEntries):
             code.add(*_without_counter(statements, place, start))
 
         self._kernel("fill", Iterations.SEQUENTIAL, fill_slot)
-
-    def deal_out(self) -> None:
-        """Count each row's entries, and then append each entry to its row. On the CPU, that beats a parallel sort."""
-        steps, plan, target = self.steps, self.plan, self.plan.statement.target
-        column, row = plan.outer
-        offsets = steps.allocate("offsets", row.extent + 1, zeroed=True)
-
-        def walk(hint: str, iterations: Iterations, produce: Callable[[Builder, Scope, Expr], None]) -> None:
-            with steps.kernel(f"{target.name}.{hint}") as code:
-                emitter = Emitter(code, plan.order)
-                nest = emitter.nest(plan.region, plan.uses, dict.fromkeys(plan.outer, iterations))
-                nest.visit(Scope(), plan.outer, lambda at: self.entry(emitter, at, partial(produce, code)))
-
-        def append(code: Builder, scope: Scope, value: Expr) -> None:
-            place, coordinates = code.names.var("place"), target.coordinates(1)
-            code.add(Update(offsets, scope.point[row], Monoid.SUM, ONE, previous=place))
-            code.add(Store(coordinates, place, cast(scope.point[column], coordinates.element)))
-            if target.stores_values:
-                code.add(Store(target.values, place, value))
-
-        walk(
-            "count", Iterations.REDUCTION, lambda code, at, _: code.add(Update(offsets, at.point[row], Monoid.SUM, ONE))
-        )
-        steps.scan(offsets, row.extent)
-        self.allocate_rows(partial(Load, offsets), steps.read("entries", offsets, row.extent))
-        walk("fill", Iterations.SEQUENTIAL, append)
 
     def _kernel(
         self, hint: str, within: Iterations, per_slot: Callable[[Builder, Expr, Callable[[Produce], None]], None]

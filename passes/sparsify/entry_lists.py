@@ -15,6 +15,7 @@ from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.builder import Builder
 from sparsec.passes.schedule.wide_totals import total_type
+from sparsec.passes.sparsify.listings import Listing, listed, sorted_by, unsettled
 from sparsec.passes.step_builder import StepBuilder
 
 
@@ -60,11 +61,13 @@ def sort_entries(out: StepBuilder, entries: Entries, target: TensorDecl, has_dup
     levels = list(target.encoding.levels)
     while levels and not has_duplicates and isinstance(levels[-1].format, Dense):
         levels.pop()
-    levels = levels[: _unsettled(levels, entries.listed_by)]
+    levels = levels[: unsettled(levels, entries.listed_by)]
     if not levels:
         return entries
-    order = out.names.buffer("order", INDEX)
     keys, extents = _sort_keys(out, entries, levels, target.shape), [level.extent(target.shape) for level in levels]
+    if out.target.costs.sorts_by_counting:
+        return _sorted_by_counting(out, entries, keys, extents)
+    order = out.names.buffer("order", INDEX)
     out.add(Sort(order, keys, tuple(extents), entries.count, out.label))
     ordered = _allocate_like(out, entries, entries.count, entries.values.element if entries.values else None)
     with out.for_each("permute", entries.count) as (code, entry):
@@ -73,14 +76,14 @@ def sort_entries(out: StepBuilder, entries: Entries, target: TensorDecl, has_dup
     return ordered
 
 
-def _unsettled(levels: Sequence[Level], listed_by: Sequence[int]) -> int:
-    """How many of the first levels to sort by. The sort is stable, so a transposition needs only one."""
-    for count in range(len(levels)):
-        left = [Whole(dimension) for dimension in listed_by]
-        left = [axis for axis in left if all(level.axis != axis for level in levels[:count])]
-        if [level.axis for level in levels[count:]] == left[: len(levels) - count]:
-            return count
-    return len(levels)
+def _sorted_by_counting(out: StepBuilder, entries: Entries, keys: Sequence[Buffer], extents: Sequence[Expr]) -> Entries:
+    """A key that is no coordinate moves along as one more."""
+    columns = (*entries.coordinates, *(key for key in keys if key not in entries.coordinates))
+    listing = Listing(columns, entries.values, entries.count)
+    for key, extent in reversed(list(zip(keys, extents, strict=True))):
+        listing = sorted_by(out, listing, columns.index(key), extent, may_run=False, types={})
+    moved = (listed(out, column, entries.count) for column in listing.columns[: len(entries.coordinates)])
+    return Entries(tuple(moved), listing.values, entries.count)
 
 
 def _sort_keys(out: StepBuilder, entries: Entries, levels: list[Level], shape: Sequence[Expr]) -> tuple[Buffer, ...]:

@@ -13,11 +13,12 @@ from sparsec.ir.formats import Compressed, Dense, Segmented, Singleton, Sliced, 
 from sparsec.ir.loop import Iterations, Load, Set, Store, Update
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.scalar import ZERO, Expr, Var, cast, equal, lift, minimum
-from sparsec.ir.steps import Allocate, Check, Steps
+from sparsec.ir.steps import Alias, Allocate, Check, Steps
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.types import INDEX
 from sparsec.passes.builder import Builder, Names
 from sparsec.passes.sparsify.entry_lists import Entries, compress_entries, ranks_where, sort_entries
+from sparsec.passes.sparsify.listings import Listing, is_plain, listed, store_pattern
 from sparsec.passes.sparsify.widths import checking_coordinates, define_count
 from sparsec.passes.step_builder import StepBuilder
 
@@ -35,15 +36,31 @@ def pack(
     the target's levels. The entries' buffers are only read, and none of them may have the name of one of the target's.
     """
     out, encoding = StepBuilder(names, label), target.encoding
-    if not is_sorted:
-        entries = sort_entries(out, entries, target, has_duplicates=combine is not None)
-    # Where a parent has a fixed number of slots, a zero must not take one.
     has_fixed_slots = any(encoding.pads(depth) for depth in range(len(encoding.levels)))
+    # Where a parent has a fixed number of slots, a zero must not take one.
     drop_zeros = entries.values is not None and (has_fixed_slots or not target.stores_values)
+    is_listed = names.target.costs.sorts_by_counting and is_plain(encoding)
+    if not is_sorted and (combine or drop_zeros or not is_listed):
+        entries = sort_entries(out, entries, target, has_duplicates=combine is not None)
+        is_sorted = True
     if combine or drop_zeros:
         entries = compress_entries(out, entries, target, combine, drop_zeros)
-    _Packer(out, entries, target).run()
+    if is_listed:
+        _store_listed(out, entries, target, is_sorted)
+    else:
+        _Packer(out, entries, target).run()
     return out.steps
+
+
+def _store_listed(out: StepBuilder, entries: Entries, target: TensorDecl, is_sorted: bool) -> None:
+    in_order = tuple(level.axis.dimension for level in target.encoding.levels)
+    listing = Listing(entries.coordinates, entries.values, entries.count, in_order if is_sorted else entries.listed_by)
+    if values := store_pattern(out, listing, target):
+        out.add(Alias(target.values, listed(out, values, entries.count, target.dtype)))
+    elif target.stores_values:
+        out.add(Allocate(target.values, entries.count))
+        with out.for_each("store_values", entries.count) as (code, entry):
+            code.add(Store(target.values, entry, lift(1, target.dtype)))
 
 
 @dataclass(frozen=True)

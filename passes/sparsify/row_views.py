@@ -14,6 +14,7 @@ from sparsec.ir.storage import TensorDecl
 from sparsec.ir.tensor import Access, Index, Reduction
 from sparsec.passes.sparsify.entry_lists import ranks_where
 from sparsec.passes.sparsify.ordering import Plan
+from sparsec.passes.sparsify.runs import find_starts
 from sparsec.passes.step_builder import StepBuilder
 
 
@@ -60,6 +61,9 @@ def _row_view(steps: StepBuilder, tensor: TensorDecl, skips_rows: bool) -> Tenso
 
 def _find_rows(steps: StepBuilder, tensor: TensorDecl, view: TensorDecl) -> None:
     offsets = view.positions(1)
+    if steps.target.costs.sorts_by_counting:
+        find_starts(steps, tensor.coordinates(0), tensor.count(0), view.count(0), offsets)
+        return
     steps.add(Allocate(offsets, view.positions_length(1)))
     with steps.for_each(f"{tensor.name}.rows", view.positions_length(1)) as (code, row):
         code.add(Store(offsets, row, cast(Search(tensor.coordinates(0), ZERO, tensor.count(0), row), offsets.element)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
@@ -10,6 +11,8 @@ from sparsec.ir.loop import For, Iterations, Kernel, LevelWalk
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, find, map_children, rewrite_outside
 from sparsec.ir.program import Program
+from sparsec.ir.scalar import FALSE, Expr, all_of
+from sparsec.ir.storage import TensorDecl
 from sparsec.ir.tensor import Assign, Index, Repeat
 from sparsec.passes.analysis.nests import map_kernels, reads_coordinates
 from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
@@ -55,6 +58,7 @@ class Sparsification(SchedulingPass):
         Strategy.ANY_STORAGE_ANY_LOOP, "which loops may run in parallel", tries=(Strategy.ANY_STORAGE_OUTER_LOOP,)
     )
     order: tuple[str, ...] = option((), "indices, outermost first; by default, the cheapest order")
+    bound: bool = option(True, "be ready for arguments to be bound, and then work out their results' patterns once")
 
     def run(self, program: Program, remarks: Remarks) -> Program:
         statements = find(map_kernels(program.steps, lambda _: ()), Assign)
@@ -67,7 +71,16 @@ class Sparsification(SchedulingPass):
             order = self.order if self.applies_to(statement.label) else ()
             return Planner(CostModel(statement), program.target.deterministic, order)
 
-        lowering = StatementLowering(Names(program), remarks, planner_for, program.declared)
+        def bound_test(tensors: Sequence[TensorDecl], label: str) -> Expr:
+            free = [tensor for tensor in dict.fromkeys(tensors) if tensor not in program.constants]
+            if not set(free) <= set(program.arguments) - {statement.target for statement in statements}:
+                return FALSE
+            for tensor in () if self.bound else free:
+                why = f"this program is not compiled for binding {tensor.name}"
+                remarks.declined(label, why, unless_bound=tensor.name)
+            return all_of(tensor.is_bound > 0 if self.bound else FALSE for tensor in free)
+
+        lowering = StatementLowering(Names(program), remarks, planner_for, program.declared, bound_test)
         steps = lowering.steps(program.steps)
         for label, account in lowering.ledger.closed().items():
             remarks.costs[label] = str(account)

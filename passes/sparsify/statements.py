@@ -13,7 +13,7 @@ from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import REPEAT_LABEL, Access, Assign, Index, Repeat, exhaustion_warning
 from sparsec.ir.types import DType, Kind
-from sparsec.passes.analysis.layouts import dense_extents, temporary
+from sparsec.passes.analysis.layouts import dense_extents, result_of, temporary
 from sparsec.passes.base import Remarks
 from sparsec.passes.builder import Names
 from sparsec.passes.sparsify.assembly import assemble
@@ -25,9 +25,10 @@ from sparsec.passes.sparsify.in_place import share_all, write_in_place
 from sparsec.passes.sparsify.ledger import Ledger, is_wasteful, late_sweep_warning
 from sparsec.passes.sparsify.numeric_masks import NumericMasks
 from sparsec.passes.sparsify.ordering import Plan, Planner
+from sparsec.passes.sparsify.reordering import at_operand_entries, by_rows_first, is_reordering, reorder, through_rows
 from sparsec.passes.sparsify.splitting import cheapest_plans
 from sparsec.passes.sparsify.twins import twins_in
-from sparsec.passes.step_builder import StepBuilder
+from sparsec.passes.step_builder import BoundTest, StepBuilder, never_bound
 
 
 @dataclass
@@ -36,6 +37,7 @@ class StatementLowering:
     remarks: Remarks
     planner_for: Callable[[Assign], Planner]
     declared: Collection[TensorDecl]
+    bound_test: BoundTest = never_bound
     ledger: Ledger = field(default_factory=Ledger)
     _is_conditional: bool = False
     _like: dict[TensorDecl, TensorDecl] = field(default_factory=dict)
@@ -69,11 +71,13 @@ class StatementLowering:
             )
             self.ledger.enter_either(first, second)
             return step
-        return replace(step, body=self._nested(step.body))
+        return replace(step, body=self._nested(step.body, is_prepared=isinstance(step, Prepare)))
 
-    def _nested(self, steps: Steps, side: Ledger | None = None) -> Steps:
+    def _nested(self, steps: Steps, side: Ledger | None = None, is_prepared: bool = False) -> Steps:
         """Steps that may not run, so that nothing after them can rely on what they found."""
         inner = replace(self, _like=dict(self._like), _masks=self._masks.without(()))
+        if is_prepared:
+            inner.bound_test = never_bound
         if side is not None:
             inner.ledger, inner._is_conditional = side, True
         lowered = inner.steps(steps)
@@ -129,18 +133,19 @@ class StatementLowering:
         return steps.read(REPEAT_LABEL, held.values, 0)
 
     def _statement(self, statement: Assign, by_lanes: bool = False) -> Steps:
-        steps, target = StepBuilder(self.names, statement.label), statement.target
+        steps, target = StepBuilder(self.names, statement.label, self.bound_test), statement.target
         planner, lanes = self.planner_for(statement), lane_index(statement) if by_lanes else None
         resolved = self._masks.resolved(steps, rewrite(statement, self._with_anchor))
         resolved = _reading_old_value(steps, resolved)
         self._forget(target)
-        if convert_directly(
-            steps, resolved, dense_extents(self.declared), lambda: self._copy(steps, resolved, planner)
-        ):
+        if how := self._convert(steps, resolved, planner):
             entries = (entries_of(access.tensor, statement.label) for access in sparse_patterns(resolved.value))
             self.ledger.enter(statement, Complexity(Cost.of(*entries)))
-            self.remarks.applied(statement.label, f"{target.name} is filled row by row, with no sort")
+            self.remarks.applied(statement.label, f"{target.name} {how}")
             return steps.steps
+        if self._sorts_by_counting and not planner.wanted and (staged := at_operand_entries(resolved, self.names)):
+            copy = Assign(target, resolved.indices, result_of(staged), resolved.label)
+            return *steps.steps, *self._statement(staged, by_lanes), *self._statement(copy)
         plans = [plan_by_lanes(resolved, lanes)] if lanes else cheapest_plans(resolved, planner, self.names)
         for plan in plans:
             self._remark(plan, planner)
@@ -149,6 +154,25 @@ class StatementLowering:
         if (pattern := plans[-1].pattern) and pattern.subscripts == statement.indices and fills_pattern(plans[-1]):
             self._like[target] = pattern.tensor
         return steps.steps
+
+    @property
+    def _sorts_by_counting(self) -> bool:
+        return self.names.target.costs.sorts_by_counting
+
+    def _convert(self, steps: StepBuilder, copy: Assign, planner: Planner) -> str | None:
+        """Write a copy into another encoding that needs no loop nest, and say how; or else write nothing."""
+        spent = dense_extents(self.declared)
+        if convert_directly(steps, copy, spent, lambda: self._planned_copy(steps, copy, planner)):
+            return "is filled row by row, with no sort"
+        if not (self._sorts_by_counting and copy.target.is_sparse and isinstance(copy.value, Access)):
+            return None
+        if is_reordering(copy):
+            return "is sorted by counting" if reorder(steps, copy, spent) else "keeps the order of its entries"
+        if staged := through_rows(copy, self.names):
+            self._copy(steps, staged, planner)
+            self._copy(steps, replace(copy, value=result_of(staged)), planner)
+            return "is filled from compressed rows"
+        return None
 
     def _account(self, steps: StepBuilder, statement: Assign, plan: Plan, lanes: Index | None) -> None:
         found = complexity(plan, [set(tensor.shape) for tensor in self.declared if not tensor.is_sparse], lanes)
@@ -178,10 +202,17 @@ class StatementLowering:
             summing = Assign(sums.tensor, indices, statement.value, statement.label)
             assemble(steps, replace(plan, statement=summing))
             self._copy(steps, replace(statement, value=sums), planner)
+        elif self._sorts_by_counting and (staged := by_rows_first(plan, self.names)):
+            assemble(steps, replace(plan, statement=staged))
+            self._copy(steps, Assign(statement.target, statement.indices, result_of(staged), statement.label), planner)
         else:
             assemble(steps, plan)
 
     def _copy(self, steps: StepBuilder, copy: Assign, planner: Planner) -> None:
+        if not (self._sorts_by_counting and self._convert(steps, copy, planner)):
+            self._planned_copy(steps, copy, planner)
+
+    def _planned_copy(self, steps: StepBuilder, copy: Assign, planner: Planner) -> None:
         self._carry_out(steps, replace(planner, wanted=(), may_convert=False).plan(copy), planner)
 
     def _remark(self, plan: Plan, planner: Planner) -> None:

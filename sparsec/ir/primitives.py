@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from sparsec.ir.loop import Body, Stmt, load_index
 from sparsec.ir.monoids import Monoid
-from sparsec.ir.node import Form
+from sparsec.ir.node import Form, Node, Place
 from sparsec.ir.scalar import Expr, Var
 from sparsec.ir.steps import Step, Steps
 from sparsec.ir.storage import Buffer
+from sparsec.ir.types import INDEX, DType
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,44 @@ class Transpose(Step, last_form=Form.LOOP, defines=("result",)):
 
 
 @dataclass(frozen=True)
+class Runs(Node, place=Place.HOST, last_form=Form.LOOP):
+    """A coordinate that runs of entries share: each of `count` has its label, or else its number. Some may be empty."""
+
+    starts: Buffer
+    count: Expr
+    labels: Buffer | None = None
+
+    @property
+    def element(self) -> DType:
+        return self.labels.element if self.labels else INDEX
+
+    def coordinate(self, number: Expr) -> Expr:
+        return load_index(self.labels, number) if self.labels else number
+
+    def has_entries(self, number: Expr) -> Expr:
+        return load_index(self.starts, number) < load_index(self.starts, number + 1)
+
+
+@dataclass(frozen=True)
+class Distribute(Step, last_form=Form.LOOP, defines=("results", "starts")):
+    """Allocate `results`, and fill them with the `count` entries of `sources` by ascending `key`. For tasks.
+
+    Entries with equal keys keep their order. Keys lie below `extent`, and `place_type` holds `count`. `starts`
+    gets where each key's entries start, and then `count`. Without it nothing costs in proportion to the extent, but the
+    sources must be buffers of their results' types, and the key one of them.
+    """
+
+    results: tuple[Buffer, ...]
+    starts: Buffer | None
+    sources: tuple[Buffer | Runs, ...]
+    key: Buffer
+    extent: Expr
+    count: Expr
+    place_type: DType
+    label: str
+
+
+@dataclass(frozen=True)
 class Insert(Stmt, last_form=Form.LOOP):
     """Combine `value` into the entry at `coordinate` of the row that a `Workspace` is building."""
 
@@ -101,4 +140,4 @@ class Workspace(Step, last_form=Form.LOOP, binds=("row",), defines=("starts", "t
     label: str
 
 
-Primitive = Scan | Longest | Sort | Transpose | Workspace
+Primitive = Scan | Longest | Sort | Transpose | Distribute | Workspace

@@ -11,7 +11,7 @@ SCRATCH_BYTES = 2 << 20
 """What a task may put on its thread's stack."""
 
 _COSTS = Costs(
-    processors=1, memory_bytes=6, dense_blocks=((32, 32), (16, 16)), serial_scatter_wins=True, indexes_rows=True
+    processors=1, memory_bytes=6, dense_blocks=((32, 32), (16, 16)), sorts_by_counting=True, indexes_rows=True
 )
 
 

@@ -38,8 +38,8 @@ class Costs:
     """What each gets of the bandwidth of memory, in a cycle."""
     dense_blocks: tuple[tuple[int, int], ...]
     """The shapes that are worth cutting out of a constant matrix, largest first."""
-    serial_scatter_wins: bool = False
-    """Whether one thread deals entries out to their rows faster than all threads sort them."""
+    sorts_by_counting: bool = False
+    """Whether a thread can keep a counter for each row, and so deal its entries out faster than a radix sort."""
     indexes_rows: bool = False
     """Whether a thread can keep a bitmap of a row that it searches often."""
 

@@ -46,7 +46,7 @@ def distribute_by_tasks(out: StepBuilder, step: Distribute) -> None:
         digit = replace(step, key=key, sources=carried, results=results, count=count)
         _Round.of(out, digit, out.define("extent", extent), shift, out.define("mask", mask)).run()
 
-    with out.while_(highest >= maximum(count, _RADIX), ceil_div(64, DIGIT_BITS)):
+    with out.while_(highest >= maximum(count, _RADIX), 64 // DIGIT_BITS):
         moved = tuple(out.names.buffer("moved", each.element) for each in carried)
         sort_digit(moved, lift(_RADIX), _RADIX - 1)
         out.add(*map(Alias, carried, moved), Define(shift, shift + DIGIT_BITS))

@@ -80,7 +80,8 @@ def at_operand_entries(statement: Assign, names: Names) -> Assign | None:
     for access in sparse_patterns(statement.value):
         if _has_other_layout(access, statement):
             like = replace(access.tensor, name=names.fresh(statement.target.name), dtype=statement.target.dtype)
-            staged = replace(statement, target=like, indices=access.subscripts)
+            indices = tuple(sorted(statement.indices, key=access.subscripts.index))
+            staged = replace(statement, target=like, indices=indices)
             if shared_pattern(staged):
                 return staged
     return None

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 from sparsec.ir.loop import (
     Accumulate,
-    Accumulator,
     Body,
     Broadcast,
     Extract,
@@ -21,7 +20,6 @@ from sparsec.ir.loop import (
     Offset,
     Pack,
     Range,
-    Reduce,
     Set,
     Store,
     Update,
@@ -29,11 +27,26 @@ from sparsec.ir.loop import (
 )
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import Node, Tree, find, map_children, rewrite
-from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, Var, cast, maximum
-from sparsec.ir.types import DType, Vector
+from sparsec.ir.scalar import (
+    TRUE,
+    Binary,
+    BinaryOp,
+    Cast,
+    Const,
+    Expr,
+    Select,
+    Unary,
+    Var,
+    cast,
+    maximum,
+    select,
+    unequal,
+)
+from sparsec.ir.types import DType
 from sparsec.passes.analysis.strides import Strides
 from sparsec.passes.builder import Builder, Names
 from sparsec.passes.schedule.vectorize import vectorized
+from sparsec.passes.tiles.cursors import packed
 
 
 def gathers(loop: For, within: Tree) -> list[Load]:
@@ -62,8 +75,35 @@ def in_stages(loop: For, widths: Sequence[int], element: DType, names: Names) ->
         if gathers(loop, loop.body) and not find(loop.body, For):
             code.add(names.refreshed(replace(loop, domain=Range(first, first + left), unroll=1, most_trips=lanes)))
         else:
-            mask = code.let("mask", _lanes_below(left, lanes, element))
-            code.add(*one_step(loop, first, lanes, names, mask))
+            code.add(*first_lanes(loop, first, left, lanes, element, names))
+    return code.body
+
+
+def first_lanes(loop: For, first: Expr, count: Expr, lanes: int, element: DType, names: Names) -> Body:
+    """`count` iterations from `first`, as vectors of at least that many `lanes`."""
+    code = Builder(names)
+    mask = code.let("mask", _lanes_below(count, lanes, element))
+
+    def in_pieces(node: Node) -> Tree:
+        return _stored_in_pieces(node, count, names) if isinstance(node, Store) and node.mask == mask else node
+
+    step = one_step(loop, first, lanes, names, mask)
+    is_cheap = names.target.masks_stores or lanes.bit_count() > 1
+    return *code.body, *(step if is_cheap else rewrite(step, in_pieces))
+
+
+def _stored_in_pieces(store: Store, count: Expr, names: Names) -> Body:
+    """The first `count` lanes, with a plain store for each bit of their number."""
+    code, lanes = Builder(names), store.value.type.lanes
+    rest, index = code.let("rest", store.value), code.let("index", store.index)
+    with code.when(count >= lanes):
+        code.add(Store(store.buffer, index, rest))
+    with code.otherwise():
+        while lanes := lanes // 2:
+            (low, high), is_due = in_registers(rest, lanes), code.let("is_due", unequal(count & lanes, 0))
+            with code.when(is_due):
+                code.add(Store(store.buffer, index + (count & -2 * lanes), low))
+            rest = code.let("rest", select(is_due, high, low))
     return code.body
 
 
@@ -235,34 +275,9 @@ def _lane(expr: Expr, lane: int, values: Mapping[Var, Expr]) -> Expr:
     return Extract(expr, lane)
 
 
-def with_vector_accumulators(body: Body, vector_bytes: int, names: Names) -> Body:
-    """Combine a reduction's lanes once at its end, instead of at each step. Wide steps fold into one register first."""
-
-    def widen(node: Node) -> Node:
-        if not isinstance(node, Reduce):
-            return node
-        wide: dict[tuple[Accumulator, int], Accumulator] = {}
-
-        def divert(inner: Node) -> Tree:
-            match inner:
-                case Accumulate(target, Horizontal(monoid, vector)) if target in node.accumulators:
-                    element, code = vector.type.element, Builder(names)
-                    parts = _registers(code.let("v", vector), max(vector_bytes // element.bytes, 2))
-                    key = target, parts[0].type.lanes
-                    if key not in wide:
-                        wide[key] = Accumulator(names.var(target.var.name, Vector(element, key[1])), monoid)
-                    return *code.body, Accumulate(wide[key], reduce(monoid.combine, parts))
-            return inner
-
-        diverted = rewrite(node.body, divert)
-        folds = [Accumulate(target, Horizontal(each.monoid, each.var)) for (target, _), each in wide.items()]
-        return replace(node, body=(Reduce(tuple(wide.values()), diverted), *folds)) if wide else node
-
-    return rewrite(body, widen)
-
-
-def _registers(vector: Expr, lanes: int) -> list[Expr]:
+def in_registers(vector: Expr, lanes: int) -> list[Expr]:
+    """A vector cut into runs of so many lanes, if they divide it."""
     if vector.type.lanes == lanes or vector.type.lanes % lanes:
         return [vector]
     starts = range(0, vector.type.lanes, lanes)
-    return [Pack(tuple(Extract(vector, start + lane) for lane in range(lanes))) for start in starts]
+    return [packed([Extract(vector, start + lane) for lane in range(lanes)]) for start in starts]

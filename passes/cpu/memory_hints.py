@@ -37,7 +37,7 @@ def with_memory_hints(kernel: Kernel, names: Names) -> tuple[Body, list[str]]:
                 if node.body is not body:
                     done.append("prefetches the rows of a large operand")
             case Store(buffer, Offset(_, extents), value, mask) if mask == TRUE and kernel.source:
-                if value.type.lanes * buffer.element.bytes >= 2 * CACHE_LINE:
+                if value.type.lanes * buffer.element.bytes >= CACHE_LINE:
                     done.append("writes a large result past the caches")
                     return _non_temporal(node, extents)
         return node
@@ -50,26 +50,33 @@ def _with_rows_prefetched(loop: For, let: Let, names: Names) -> For:
     match let.value:
         case Cast(CoordinateAt(Buffer(owner=Owner(tensor, int(depth))), position)) if let.var.type.lanes == 1:
             count = tensor.count(depth)
-            for load, offset in reversed(_rows_read(loop, let.var)):
+            for load, offset, end in reversed(_rows_read(loop, let.var)):
                 # For a small operand the limit is 0. As a condition of its own, that would be a second branch.
                 is_large = product(offset.extents) // (_PREFETCHED_FROM // load.buffer.element.bytes)
                 limit = minimum(count - _ENTRIES_AHEAD, is_large * count)
                 with suppress(Declined):  # A hint is no reason to give up the vectors.
-                    loop = prefetch(loop, load, {position: position + _ENTRIES_AHEAD}, names, position < limit)
+                    loop = prefetch(loop, load, {position: position + _ENTRIES_AHEAD}, names, position < limit, end)
     return loop
 
 
-def _rows_read(loop: For, row: Var) -> list[tuple[Load, Offset]]:
-    """For each operand, the first load of at least a cache line from that row."""
-    found: dict[Buffer, tuple[Load, Offset]] = {}
+def _rows_read(loop: For, row: Var) -> list[tuple[Load, Offset, Expr]]:
+    """For each operand of which at least a cache line is read from that row, one load of all that, and its end."""
+    found: dict[Buffer, dict[Offset, Load]] = {}
     for load in find(loop.body, Load):
         match load.index:
-            case Offset((picked, _)) if picked == row and load.lanes * load.buffer.element.bytes >= CACHE_LINE:
-                found.setdefault(load.buffer, (load, load.index))
-    return list(found.values())
+            case Offset((picked, _)) if picked == row:
+                found.setdefault(load.buffer, {}).setdefault(load.index, load)
+    runs = []
+    for buffer, loads in found.items():
+        offsets, lanes = list(loads), sum(load.lanes for load in loads.values())
+        if lanes * buffer.element.bytes >= CACHE_LINE:
+            end = offsets[-1].coordinates[-1] + loads[offsets[-1]].lanes
+            runs.append((Load(buffer, offsets[0], lanes=lanes), offsets[0], end))
+    return runs
 
 
 def _non_temporal(store: Store, extents: tuple[Expr, ...]) -> If:
     is_large = product(extents) >= _STREAMED_FROM // store.buffer.element.bytes
-    fills_rows = equal(extents[-1] % store.value.type.lanes, 0)  # A line that gets both kinds of store is slow.
+    lanes = max(store.value.type.lanes, 2 * CACHE_LINE // store.buffer.element.bytes)
+    fills_rows = equal(extents[-1] % lanes, 0)  # A line that gets both kinds of store is slow.
     return If(is_large & fills_rows, (replace(store, streaming=True),), (store,))

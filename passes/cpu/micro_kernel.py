@@ -34,7 +34,7 @@ from sparsec.targets.target import Target
 def pack(b: Builder, copy: TileCopy, target: Target) -> None:
     """Patch by patch, along the source's rows. Unless the copy is `full`, it ends with the last panel that is used."""
     view, ring, minor = copy.source, copy.target.ring, copy.target.minor
-    lanes = gcd(ring.panel, target.vector_bytes // ring.buffer.element.bytes)
+    lanes = gcd(ring.panel, target.product_vector_bytes // ring.buffer.element.bytes)
     # A copy that transposes reads a square, so that its loads are vectors too.
     patch = step(minor, lanes, 1 if view.minor == minor else gcd(lanes, view.shape[1 - minor]))
     stops = [lift(view.shape[side]) if copy.full else b.let("inside", view.inside(side)) for side in (0, 1)]
@@ -74,7 +74,7 @@ class HostUnit(Unit):
         super().__init__(b)
         self.result, self.shape, self.summed = store.target, store.source.shape, store.source.element
         self.sums = b.names.buffer("sums", self.summed, Space.PRIVATE)
-        self.lanes = gcd(self.shape[1], target.vector_bytes // self.summed.bytes) if vectorized else 1
+        self.lanes = gcd(self.shape[1], target.product_vector_bytes // self.summed.bytes) if vectorized else 1
         self.micro = micro_tile(self.shape, self.lanes, target) if vectorized else (1, 1)
         self.loaded: dict[Operand, Tile] = {}
 

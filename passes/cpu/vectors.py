@@ -13,6 +13,7 @@ from sparsec.ir.loop import (
     If,
     Iterations,
     Kernel,
+    LevelWalk,
     Load,
     Reduce,
     Store,
@@ -24,7 +25,7 @@ from sparsec.ir.node import Node, Tree, find, map_children, rewrite, walk
 from sparsec.ir.scalar import ONE, Cast, Const, Unary, UnaryOp
 from sparsec.ir.steps import Steps
 from sparsec.ir.types import INDEX, DType
-from sparsec.passes.analysis.nests import outer_accumulators
+from sparsec.passes.analysis.nests import outer_accumulators, sole_loop
 from sparsec.passes.analysis.strides import Strides
 from sparsec.passes.base import Declined
 from sparsec.passes.builder import Names
@@ -36,9 +37,10 @@ from sparsec.passes.cpu.lanes import (
     may_overrun,
     not_unrolled,
     overrunning,
-    with_vector_accumulators,
 )
 from sparsec.passes.cpu.memory_hints import with_memory_hints
+from sparsec.passes.cpu.vector_totals import with_vector_accumulators
+from sparsec.passes.cpu.widths import in_tiles, narrow_or, shares_width
 from sparsec.passes.cpu.work import block_size
 from sparsec.passes.schedule.cleanup import without_dead_code
 from sparsec.passes.schedule.predication import predicated
@@ -46,9 +48,9 @@ from sparsec.passes.schedule.unroll_and_jam import jam_obstacle, unroll_and_jam
 from sparsec.passes.schedule.vectorize import obstacle
 from sparsec.passes.schedule.wide_totals import can_drift
 
-_TILE_REGISTERS = 12
-"""Of the 16 that the smallest hosts have, these may hold accumulators."""
-_REDUCTION_REGISTERS = 4
+_OPERAND_REGISTERS = 4
+"""All others may hold accumulators."""
+_REDUCTION_REGISTERS = _ROW_REGISTERS = 4
 _GATHERED_LANES = 4
 _JAMMED_ROWS = 4
 
@@ -83,22 +85,53 @@ class _Vectorizer:
 
     def _statement(self, node: Node) -> Tree:
         if isinstance(node, For):
-            ways = self._by_blocks, self._as_vectors, self._transposing, self._sharing_reductions, self._inside
-            return next(body for way in ways if (body := way(node)) is not None)
+            ways = self._by_blocks, self._as_vectors, self._transposing, self._sharing_reductions, self._along_rows
+            return next(body for way in (*ways, self._inside) if (body := way(node)) is not None)
         return map_children(node, self._statement) if isinstance(node, If | While | CoIterate | Reduce) else node
 
     def _inside(self, loop: For) -> Body:
         return (replace(loop, body=self.body(loop.body)),)
 
-    def _as_vectors(self, loop: For) -> Body | None:
+    def _suitable(self, loop: For) -> For | None:
+        """The loop in a form that can be vectorised, if that pays."""
         if obstacle(loop):
             loop = adjacent_rows.with_shared_slots(loop, self.names)
             loop = replace(loop, body=predicated(loop.body, self.names))
         if reason := obstacle(loop) or _drawback(loop):
             self.reasons.append(f"in the loop over {_index(loop)}, {reason}")
             return None
+        return loop
+
+    def _lanes(self, element: DType) -> int:
+        return self.vl or max(self.vector_bytes // element.bytes, 2)
+
+    def _along_rows(self, rows: For) -> Body | None:
+        """Choose a path by the width of a nest's rows, once for all of them."""
+        nest, loop = [rows], None
+        while not loop and (parts := sole_loop(nest[-1].body)) and block_size(parts[1]) == 1:
+            loop = self._suitable(parts[1])
+            nest.append(loop or parts[1])
+        if not loop or _has_uneven_lanes(loop) or _is_costly(loop) or not shares_width(nest):
+            return None
+        element, width = _widest_element(loop), loop.domain.stop - loop.domain.start
+        lanes = self._lanes(element)
+        if not find(loop.body, For):
+            if isinstance(width, Const) or not any(isinstance(each.domain, LevelWalk) for each in nest[:-1]):
+                return None
+            wide = self._as_vectors(loop) or ()
+            self.done.append(f"takes up to {_ROW_REGISTERS * lanes} values of {_index(loop)} in one step")
+            return narrow_or(nest, wide, lanes, _ROW_REGISTERS, element, self.names)
+        if isinstance(width, Const) and width.value.real < 2:
+            return None
+        widest = self._tile_widths(loop, lanes, element)[0]
+        self.done.append(f"keeps up to {widest} lanes of {_index(loop)} in registers, in one step for any width")
+        return rewrite(in_tiles(nest, lanes, widest // lanes, element, self.names), self._common_reduction)
+
+    def _as_vectors(self, original: For) -> Body | None:
+        if not (loop := self._suitable(original)):
+            return None
         element = _widest_element(loop)
-        lanes = self.vl or max(self.vector_bytes // element.bytes, 2)
+        lanes = self._lanes(element)
         is_innermost, is_gathered = not find(loop.body, For), bool(gathers(loop, loop.body))
         if is_innermost and is_gathered:
             lanes = self.vl or min(lanes, _GATHERED_LANES)
@@ -109,7 +142,8 @@ class _Vectorizer:
             widths = self._tile_widths(loop, lanes, element)
             self.done.append(f"keeps up to {widths[0]} lanes of {_index(loop)} in registers")
         else:
-            is_long_reduction = outer_accumulators(loop) and not is_gathered and not _is_costly(loop)
+            is_long_reduction = 0 < len(outer_accumulators(loop)) < _JAMMED_ROWS and not is_gathered
+            is_long_reduction &= not _is_costly(loop)
             widths = [lanes * _REDUCTION_REGISTERS, lanes] if is_long_reduction else [lanes]
             self.done.append(f"runs {_index(loop)} in {widths[0]} lanes")
         stages = in_stages(loop, widths, element, self.names)
@@ -129,9 +163,10 @@ class _Vectorizer:
             return [lanes]
         if gathers(loop, loop.body):
             return [2 * lanes, lanes]
-        if any(strides.changes(load.mask) for load in find(loop, Load)):  # Masks take registers too.
+        if _has_uneven_lanes(loop):  # Masks take registers too.
             return [4 * lanes, lanes]
-        fitting = _TILE_REGISTERS * self.vector_bytes // (accumulators * element.bytes)
+        spare = self.names.target.vector_registers - _OPERAND_REGISTERS
+        fitting = spare * self.vector_bytes // (accumulators * element.bytes)
         return [lanes * count for count in (8, 4, 2) if lanes * count <= fitting] + [lanes]
 
     def _by_blocks(self, rows: For) -> Body | None:
@@ -203,6 +238,12 @@ def _drawback(loop: For) -> str | None:
     if any(not obstacle(each) and len(gathers(each, each.body)) < len(gathers(loop, each.body)) for each in innermost):
         return "an inner loop reads adjacent elements"
     return None
+
+
+def _has_uneven_lanes(loop: For) -> bool:
+    """Whether a vector would gather, or leave some lanes out."""
+    strides = Strides(loop)
+    return bool(gathers(loop, loop.body)) or any(strides.changes(load.mask) for load in find(loop, Load))
 
 
 def _is_costly(loop: For) -> bool:

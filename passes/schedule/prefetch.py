@@ -15,7 +15,7 @@ from dataclasses import replace
 
 from sparsec.ir.loop import For, Load, Offset, Prefetch, Range
 from sparsec.ir.node import find, substitute
-from sparsec.ir.scalar import ONE, TRUE, ZERO, Const, Expr, Var, lift, minimum
+from sparsec.ir.scalar import ONE, TRUE, ZERO, Const, Expr, Var, lift, minimum, rounded_up
 from sparsec.ir.storage import Buffer
 from sparsec.ir.variables import defined_in
 from sparsec.passes.analysis.nests import leading_lets
@@ -29,10 +29,18 @@ _MOST_LINES = 8
 """Of one row; the hardware follows on from there."""
 
 
-def prefetch(loop: For, access: MemoryAccess, ahead: Mapping[Expr, Expr], names: Names, when: Expr = TRUE) -> For:
+def prefetch(
+    loop: For,
+    access: MemoryAccess,
+    ahead: Mapping[Expr, Expr],
+    names: Names,
+    when: Expr = TRUE,
+    end: Expr | None = None,
+) -> For:
     """Fetch what `access` touches, in all the strips that the loop holds, once counters have the values `ahead`.
 
     A prefetch may be out of range, but a load that gives its subscript may not: `when` must keep that in range.
+    If the last of a vector's lanes are not needed, `end` is the coordinate at which they start.
     """
     if not isinstance(access.index, Offset):
         raise Declined("the access has no rows")
@@ -54,7 +62,9 @@ def prefetch(loop: For, access: MemoryAccess, ahead: Mapping[Expr, Expr], names:
             code.add(Prefetch(access.buffer, index))
         elif set(find(last, Var)).isdisjoint(defined_in(loop.body)):
             lanes = (access if isinstance(access, Load) else access.value).type.lanes
-            _fetch_run(code, access.buffer, index, index.coordinates[-1], lift(lanes))
+            _fetch_run(
+                code, access.buffer, index, index.coordinates[-1], lift(rounded_up(lanes, line) if end else lanes), end
+            )
         else:
             _fetch_run(code, access.buffer, index, ZERO, minimum(index.extents[-1], _MOST_LINES * line))
     hints = without_dead_code(code.body)
@@ -65,9 +75,9 @@ def prefetch(loop: For, access: MemoryAccess, ahead: Mapping[Expr, Expr], names:
     return replace(loop, body=(*lets, *hints, *rest))
 
 
-def _fetch_run(code: Builder, buffer: Buffer, row: Offset, first: Expr, length: Expr) -> None:
+def _fetch_run(code: Builder, buffer: Buffer, row: Offset, first: Expr, length: Expr, end: Expr | None = None) -> None:
     line, leading = CACHE_LINE // buffer.element.bytes, row.coordinates[:-1]
     with code.loop("line", length // line, unroll=_MOST_LINES if isinstance(length, Const) else 1) as number:
         code.add(Prefetch(buffer, Offset((*leading, first + number * line), row.extents)))
     # NumPy's arrays seldom start on a line, and then a run reaches into one more.
-    code.add(Prefetch(buffer, Offset((*leading, first + length - 1), row.extents)))
+    code.add(Prefetch(buffer, Offset((*leading, (end or first + length) - 1), row.extents)))

@@ -76,7 +76,7 @@ class ProductPromotion:
         else:
             element, alignment, panel = sums.element, self.alignment, view.shape[minor]
             if use is Use.RIGHT:  # In the order in which the micro-kernel reads it.
-                minor, panel = 0, micro_tile(sums.shape, target.vector_bytes // element.bytes, target)[1]
+                minor, panel = 0, micro_tile(sums.shape, target.product_vector_bytes // element.bytes, target)[1]
         return Ring(names.buffer(f"{view.tensor}.tile", element, space), view.shape, minor, panel, alignment)
 
 

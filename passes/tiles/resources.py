@@ -72,8 +72,7 @@ def require_scratch(kernel: Kernel, target: Target, space: Space, option: str) -
 
 def micro_tile(shape: Shape, lanes: int, target: Target) -> Shape:
     """The part of an accumulator that a CPU keeps in vector registers, beside a row of one operand and one element."""
-    registers = 32 if target.vector_bytes == 64 else 16
-    lanes = gcd(lanes, shape[1])
+    registers, lanes = target.vector_registers, gcd(lanes, shape[1])
     fitting = [
         (rows, vectors)
         for rows in range(1, 9)

@@ -137,7 +137,7 @@ def _spread(sizes: Sizes, contraction: Tileable) -> Sizes:
 
 def _in_cache(contraction: Tileable, target: Target) -> Sizes:
     # The three tiles together stay within a 512 KiB cache. Multiples of 3 suit the micro-kernels.
-    side = 192 if contraction.summed_type.bytes == 4 else 144 if target.vector_bytes < 64 else 96
+    side = 192 if contraction.summed_type.bytes == 4 else 144 if target.product_vector_bytes < 64 else 96
     if blocks := contraction.blocks:
         return Sizes(gcd(blocks.rows, 96), side, gcd(blocks.depth, 128))
     return Sizes(side, side, side)

@@ -27,7 +27,7 @@ def tensorized(kernel: Kernel, schedule: TileSchedule, tf32: bool, target: Targe
     depth = product.depth if in_vectors else _instruction_depth(product, tf32, target)
     kernel = replace(sliced(kernel, depth, names), schedule=replace(schedule, tensorized=True))
     if in_vectors:
-        return (kernel,), f"multiplies by vector FMAs of {target.vector_bytes} bytes"
+        return (kernel,), f"multiplies by vector FMAs of {target.product_vector_bytes} bytes"
     swizzled = with_swizzle(kernel, True)
     if divide(swizzled, target).engine is Engine.WARPGROUP:
         kernel = swizzled

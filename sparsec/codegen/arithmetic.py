@@ -139,7 +139,9 @@ class ArithmeticWriter:
             return self._on_integers(op, left, right)
         if op in (BinaryOp.MIN, BinaryOp.MAX):
             return self.intrinsic(f"{op.value}imum", left, right)
-        if element.kind is Kind.COMPLEX and op not in (BinaryOp.ADD, BinaryOp.SUB):
+        if element.kind is Kind.COMPLEX and op is BinaryOp.MUL:
+            result = self.complex_product(left, right, is_fused=False)
+        elif element.kind is Kind.COMPLEX and op not in (BinaryOp.ADD, BinaryOp.SUB):
             result = self.expand(complex_numbers.binary(op, left, right))
         else:
             result = self.function.compute(node.type, f"{_ON_REALS[op]} {typed(left)}, {untyped(right)}")
@@ -162,8 +164,13 @@ class ArithmeticWriter:
         if op is not BinaryOp.ADD or term not in self._factors:
             return self.binary(op, total, term)
         if term.type.element.kind is Kind.COMPLEX:
-            return self.expand(total + complex_numbers.fused_product(*self._factors[term]))
+            return self.value(total + self.complex_product(*self._factors[term], is_fused=True))
         return self.value(MultiplyAdd(*self._factors[term], total))
+
+    def complex_product(self, left: Value, right: Value, is_fused: bool) -> Value:
+        if is_fused:
+            return self.expand(complex_numbers.fused_product(left, right))
+        return self.expand(complex_numbers.binary(BinaryOp.MUL, left, right))
 
     def _least(self, one: Expr, other: Expr) -> Expr:
         """The same in either order. Each choice is one instruction on x86, and takes its right side on a tie or a NaN.
@@ -273,13 +280,19 @@ class ArithmeticWriter:
 
     def _select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
         of, lanes = if_true.type, condition.type.lanes
-        if lanes > 1 and of.element.kind is Kind.COMPLEX:
-            doubled = [place // 2 for place in range(2 * lanes)]
-            condition = self._shuffled(with_lanes(DType.BOOL, 2 * lanes), condition, condition, doubled)
+        if lanes > 1:
+            condition = self.for_parts(condition, of)
         chosen = self.function.compute(of, f"select {typed(condition)}, {typed(if_true)}, {typed(if_false)}")
         if if_true in self._factors and isinstance(if_false, Const) and not if_false.value and lanes == 1:
             self._guarded[chosen] = condition, if_true
         return chosen
+
+    def for_parts(self, mask: Value, of: Type) -> Value:
+        """A mask with a lane for each part, if the type is complex."""
+        if of.element.kind is not Kind.COMPLEX:
+            return mask
+        lanes = 2 * mask.type.lanes
+        return self.shuffled(with_lanes(DType.BOOL, lanes), mask, mask, [place // 2 for place in range(lanes)])
 
     def _rearranged(self, expr: Expr) -> Value:
         """The nodes that move lanes and parts about."""
@@ -296,12 +309,12 @@ class ArithmeticWriter:
                 return self._horizontal(monoid, self.value(vector))
             case Part(of, imaginary):
                 z = self.value(of)
-                return self._shuffled(expr.type, z, z, range(imaginary, 2 * z.type.lanes, 2))
+                return self.shuffled(expr.type, z, z, range(imaginary, 2 * z.type.lanes, 2))
             case Complex(real, imaginary):
                 x, y, lanes = self.value(real), self.value(imaginary), real.type.lanes
                 if lanes == 1:
                     return replace(self.joined([x, y]), type=expr.type)
-                return self._shuffled(expr.type, x, y, [n // 2 + n % 2 * lanes for n in range(2 * lanes)])
+                return self.shuffled(expr.type, x, y, [n // 2 + n % 2 * lanes for n in range(2 * lanes)])
         unexpected(expr)
 
     def lanes(self, vector: Value, first: int, count: int) -> Value:
@@ -309,7 +322,7 @@ class ArithmeticWriter:
             return vector
         parts = flattened(vector.type.element).lanes
         places = range(first * parts, (first + count) * parts)
-        result = self._shuffled(with_lanes(vector.type.element, count), vector, vector, places)
+        result = self.shuffled(with_lanes(vector.type.element, count), vector, vector, places)
         if vector in self._factors:
             left, right = self._factors[vector]
             self._factors[result] = self.lanes(left, first, count), self.lanes(right, first, count)
@@ -329,11 +342,9 @@ class ArithmeticWriter:
 
     def _broadcast(self, scalar: Value, lanes: int) -> Value:
         pair, parts = self.joined([scalar] * min(lanes, 2)), range(flattened(scalar.type).lanes)
-        return (
-            pair if lanes <= 2 else self._shuffled(with_lanes(pair.type.element, lanes), pair, pair, [*parts] * lanes)
-        )
+        return pair if lanes <= 2 else self.shuffled(with_lanes(pair.type.element, lanes), pair, pair, [*parts] * lanes)
 
-    def _shuffled(self, of: Type, first: Value, second: Value, places: Sequence[int]) -> Register:
+    def shuffled(self, of: Type, first: Value, second: Value, places: Sequence[int]) -> Register:
         if len(places) == 1:
             return self.function.compute(of, f"extractelement {typed(first)}, i32 {places[0]}")
         mask = f"<{len(places)} x i32> <{', '.join(f'i32 {place}' for place in places)}>"

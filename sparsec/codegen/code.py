@@ -10,7 +10,7 @@ from functools import cached_property
 from sparsec.codegen.host import HostWriter
 from sparsec.codegen.kernel_writer import KernelWriter
 from sparsec.codegen.nvptx import NvptxWriter, gpu_machine
-from sparsec.codegen.toolchain import Machine, host_machine, host_vector_bytes
+from sparsec.codegen.toolchain import Machine, host_machine
 from sparsec.ir.loop import Kernel
 from sparsec.ir.node import Node, map_children
 from sparsec.ir.program import Program
@@ -31,9 +31,14 @@ class Generator:
     """What LLVM compiles for, given the words of the inline assembly."""
 
 
+def _this_host() -> Target:
+    machine = host_machine()
+    return host_target(machine.cpu, machine.enabled)
+
+
 GENERATORS = {
     "nvidia": Generator(chip_target, NvptxWriter, gpu_machine),
-    "host": Generator(lambda _: host_target(host_vector_bytes()), HostWriter, lambda *_: host_machine()),
+    "host": Generator(lambda _: _this_host(), HostWriter, lambda *_: host_machine()),
 }
 """By `Target.backend`."""
 

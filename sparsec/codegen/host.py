@@ -8,15 +8,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from sparsec.codegen.kernel_writer import KernelWriter
-from sparsec.codegen.llvm import Function, Register, Value, llvm_type, overload, typed
+from sparsec.codegen.formulas.bits import MultiplyAdd
+from sparsec.codegen.kernel_writer import KernelWriter, scratches
+from sparsec.codegen.llvm import Function, Register, Value, flattened, llvm_type, overload, typed, untyped
 from sparsec.codegen.memory_writer import Place
 from sparsec.codegen.toolchain import host_machine
-from sparsec.ir.loop import Barrier, Broadcast, GridAxis, GridValue, Horizontal, Kernel, Prefetch, Stmt, Store
+from sparsec.ir.loop import Barrier, Broadcast, For, GridAxis, GridValue, Horizontal, Kernel, Prefetch, Stmt, Store
 from sparsec.ir.node import find
 from sparsec.ir.scalar import FALSE, TRUE, ZERO, Expr, Var, constant, equal, select
 from sparsec.ir.steps import Launch
+from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType, Kind
+from sparsec.ir.variables import free_variables
 from sparsec.targets.host import CACHE_LINE
 from sparsec.targets.target import Target
 
@@ -28,9 +31,10 @@ _ZERO_BYTES = _STREAMED_BYTES = 16
 class HostWriter(KernelWriter):
     def __init__(self, kernel: Kernel, symbol: str, target: Target) -> None:
         host = host_machine()
-        is_arm = host.triple.startswith(("aarch64", "arm64"))
+        is_arm = host.has("neon")
         super().__init__(kernel, symbol, [DType.F16] if is_arm or host.has("f16c") else [])
-        self.vector_bytes = target.vector_bytes
+        self.attributes = f'nounwind "min-legal-vector-width"="{8 * target.product_vector_bytes}"'
+        self.outlined: list[str] = []
         self.has_multiply_add = is_arm or host.has("fma")
 
     def write(self) -> Launch:
@@ -41,11 +45,10 @@ class HostWriter(KernelWriter):
 
     def definition(self) -> str:
         """One block is a function of its own, because only parameters can say that buffers do not overlap."""
-        signature = ", ".join([*self.signature, "i64 %block", "i64 %blocks"])
-        attributes = f'nounwind "min-legal-vector-width"="{8 * self.vector_bytes}"'
+        signature, attributes = ", ".join([*self.signature, "i64 %block", "i64 %blocks"]), self.attributes
         block = f"define internal void @{self.symbol}.block({signature}) alwaysinline {attributes}"
         entry = f"define void @{self.symbol}(ptr %arguments, i64 %first, i64 %stop, i64 %blocks) {attributes}"
-        return f"{block} {self.function.body()}\n{entry} {self._entry()}"
+        return "\n".join([*self.outlined, f"{block} {self.function.body()}", f"{entry} {self._entry()}"])
 
     def _entry(self) -> str:
         entry, arguments = Function(), []
@@ -83,8 +86,29 @@ class HostWriter(KernelWriter):
             case Prefetch(buffer, index):
                 pointer = self.pointer(Place(buffer, self.index(index), mask=FALSE))
                 self.function.do(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 3, i32 1)")
+            case For(is_outlined=True):
+                self._call(replace(statement, is_outlined=False))
             case _:
                 super().statement(statement)
+
+    def _call(self, loop: For) -> None:
+        """Its parameters have the names that their values have here."""
+        values = {var.name: self.rounded(self.value(var)) for var in free_variables(loop)}
+        own = {scratch.buffer: scratch for scratch in scratches(loop.body)}
+        passed = {typed(value): typed(value) for value in values.values() if isinstance(value, Register)}
+        passed |= {each: each for each in ("i64 %block", "i64 %blocks")}
+        for buffer in dict.fromkeys(each for each in find(loop, Buffer) if each not in own):
+            if pointer := self.pointers.get(buffer.name):
+                passed[pointer] = pointer.replace(" ", " noalias readonly ") if buffer in self.read_only else pointer
+        name, outside = f"@{self.symbol}.{self.function.fresh('loop')[1:]}", (self.variables, self.pointers)
+        self.function.do(f"call void {name}({', '.join(passed)})")
+        self.variables, self.pointers = {**values}, {**self.pointers}
+        heading = f"define internal void {name}({', '.join(passed.values())}) noinline {self.attributes}"
+        with self.function.outlined(heading, self.outlined):
+            for scratch in own.values():
+                self.scratch(scratch)
+            self.statement(loop)
+        self.variables, self.pointers = outside
 
     def apart(self, value: Value) -> Value:
         return self.intrinsic("arithmetic.fence", value)
@@ -93,8 +117,20 @@ class HostWriter(KernelWriter):
         """On x86 this is shorter than a maximum that orders the two zeros."""
         return self.value(select(x <= 0, 0, x))
 
+    def complex_product(self, left: Value, right: Value, is_fused: bool) -> Value:
+        """The same operations, with the parts left where they lie: taking them apart takes slow shuffles."""
+        if left.type.lanes == 1:
+            return super().complex_product(left, right, is_fused)
+        flat = flattened(left.type)
+        x, y, places = Register(untyped(left), flat), Register(untyped(right), flat), range(flat.lanes)
+        real = self.shuffled(flat, x, x, [place & ~1 for place in places])
+        signed = [place + 1 + flat.lanes if place % 2 == 0 else place for place in places]
+        crossed = self.shuffled(flat, x, self.value(-x), signed) * self.shuffled(flat, y, y, [n ^ 1 for n in places])
+        product = self.value(MultiplyAdd(real, y, crossed) if is_fused else real * y + crossed)
+        return Register(untyped(product), left.type)
+
     def lanes_at_once(self, place: Place) -> int:
-        return place.lanes if place.is_whole or place.buffer.element.kind is not Kind.COMPLEX else 1
+        return place.lanes if place.index.type.lanes == 1 or place.buffer.element.kind is not Kind.COMPLEX else 1
 
     def alignment(self, place: Place) -> int:
         """No more than any NumPy array has: vector moves are as fast without a promise."""
@@ -146,5 +182,6 @@ class HostWriter(KernelWriter):
             place = replace(place, mask=self.value(Broadcast(place.mask, place.lanes)))
         name, pointers = (consecutive, "p0") if place.index.type.lanes == 1 else (scattered, f"v{place.lanes}p0")
         pointer_type, _, pointer = self.pointer(place).rpartition(" ")
-        operands = f"{pointer_type} align {self.alignment(place)} {pointer}, {typed(place.mask)}"
+        mask = self.for_parts(place.mask, place.type)
+        operands = f"{pointer_type} align {self.alignment(place)} {pointer}, {typed(mask)}"
         return f"masked.{name}.{overload(place.type)}.{pointers}", operands

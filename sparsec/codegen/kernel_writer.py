@@ -61,7 +61,7 @@ def _mentions(tree: Tree) -> Iterator[Node]:
             pending += children(node)[::-1]
 
 
-def _scratches(body: Body) -> list[Scratch]:
+def scratches(body: Body) -> list[Scratch]:
     """One for each buffer, with the strictest alignment first, which needs the least padding."""
     by_length = sorted(find(body, Scratch), key=lambda scratch: scratch.length)
     longest = {scratch.buffer: scratch for scratch in by_length}
@@ -88,7 +88,7 @@ class KernelWriter(AtomicWriter):
 
     def write(self) -> Launch:
         self.signature = [self.receive(parameter) for parameter in self.parameters]
-        for scratch in _scratches(self.kernel.body):
+        for scratch in scratches(self.kernel.body):
             self.scratch(scratch)
         self.statements(self.kernel.body)
         return Launch(self.symbol, self.grid.blocks, self.grid.threads, self.shared_bytes, self.parameters)

@@ -108,6 +108,14 @@ class Function:
     def body(self) -> str:
         return "\n".join(["{", "entry:", *self._allocas, *self._lines, "  ret void", "}"])
 
+    @contextmanager
+    def outlined(self, heading: str, functions: list[str]) -> Iterator[None]:
+        """What is written meanwhile is the body of another function, which is added to `functions`."""
+        own, (self._allocas, self._lines) = (self._allocas, self._lines), ([], [])
+        yield
+        functions.append(f"{heading} {self.body()}")
+        self._allocas, self._lines = own
+
     def fresh(self, hint: str = "t") -> str:
         self._names += 1
         return f"%{_NOT_IN_A_NAME.sub('_', hint[:60])}.{self._names}"

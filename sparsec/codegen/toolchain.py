@@ -32,8 +32,14 @@ class Machine:
         """The GPU, if the code is PTX."""
         return self.cpu if self.triple == GPU_TRIPLE else None
 
+    @property
+    def enabled(self) -> frozenset[str]:
+        """The features that it has. Every 64-bit Arm has NEON, which not every system reports."""
+        listed = frozenset(each[1:] for each in self.features.split(",") if each.startswith("+"))
+        return listed | {"neon"} if self.triple.startswith(("aarch64", "arm64")) else listed
+
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        return feature in self.enabled
 
     def optimize(self, text: str) -> str:
         llvm, machine = _binding(), self._target_machine()
@@ -65,9 +71,3 @@ def _parse(text: str) -> Any:
 def host_machine() -> Machine:
     llvm = _binding()
     return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-
-
-def host_vector_bytes() -> int:
-    """The width of the host's vector registers."""
-    host = host_machine()
-    return 64 if host.has("avx512f") else 32 if host.has("avx") else 16

@@ -66,6 +66,12 @@ class Target:
     """The most that one processor holds at once."""
     register_file: int = 0
     """The words that resident threads divide among them. 0 if a thread's registers are its own."""
+    vector_registers: int = 16
+    """How many a thread has, if they are its own."""
+    product_vector_bytes: int = 16
+    """The widest vectors that a thread multiplies, which may pay only in dense products."""
+    masks_stores: bool = False
+    """Whether storing some lanes of a vector costs no more than storing all."""
     copies: frozenset[Copy] = frozenset()
     matrix_units: frozenset[MatrixUnit] = frozenset()
     unrolls_entries: bool = False

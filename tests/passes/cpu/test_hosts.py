@@ -9,6 +9,7 @@ from sparsec.codegen import code, host, toolchain
 from sparsec.codegen.toolchain import Machine
 from sparsec.diagnostics import Source
 from sparsec.driver import Options, compile_source
+from sparsec.targets.host import host_target
 from tests.support import check, random_csr
 
 SPEC = """
@@ -21,7 +22,7 @@ kernel k(A: f32[N, N] csr, S: f64[N, N] sell(8), D: f32[N, N] dia, B: f32[N, K],
   w[i] = D[i, j] * x[j]
 }"""
 SSE2 = Machine("x86_64-unknown-linux-gnu", "x86-64", "+sse,+sse2")
-AVX512 = Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+sse,+avx,+avx512f,+f16c")
+AVX512 = Machine("x86_64-unknown-linux-gnu", "znver4", "+sse,+avx,+avx512f,+f16c")
 NEON = Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
 
 
@@ -46,7 +47,7 @@ def test_plain_sse2(compile_for):
 
 
 def test_vectors_of_64_bytes(compile_for, monkeypatch):
-    monkeypatch.setattr(code, "host_vector_bytes", lambda: 64)
+    monkeypatch.setattr(code, "host_target", lambda *_: host_target("znver4", {"avx512f"}))
     check_spec()
 
 

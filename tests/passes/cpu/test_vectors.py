@@ -139,7 +139,7 @@ def test_mttkrp():
     )
 
 
-@pytest.mark.parametrize(("vl", "lanes"), [(2, {2, 4, 8, 16}), (4, {4, 8, 16, 32})])
+@pytest.mark.parametrize(("vl", "lanes"), [(2, {2, 4, 8}), (4, {4, 8, 16})])
 def test_the_output_row_is_held_in_vectors(vl, lanes):
     compiled = compile_source(Source("test.spec", SPMM.format("csr")), Options("cpu", pipeline=pipeline(vl)))
     assert {each.var.type.lanes for each in find(compiled.lowered, Accumulator)} == lanes

@@ -5,31 +5,32 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
-from sparsec.ir.loop import Bitcast, Grid, Load, Prefetch, Range, Set, Store, load_index
-from sparsec.ir.scalar import FALSE, ONE, TRUE, ZERO, Const, Expr, Var, cast, constant, equal, maximum, minimum, unequal
+from sparsec.ir.loop import Grid, Load, Prefetch, Range, Set, Store, load_index
+from sparsec.ir.scalar import FALSE, ONE, TRUE, ZERO, Const, Expr, Var, cast, constant, equal, maximum
 from sparsec.ir.steps import Allocate, Read
 from sparsec.ir.storage import Buffer
-from sparsec.ir.types import INDEX, DType
+from sparsec.ir.types import INDEX
 from sparsec.passes.builder import Builder
 from sparsec.passes.frontiers.elements import WORK_OF_ELEMENT, Element, Visit, allocate, loaded_scalars, report
+from sparsec.passes.frontiers.flags import list_flagged
 from sparsec.passes.frontiers.flows import Flow
 from sparsec.passes.frontiers.formulas import elements_in
-from sparsec.passes.frontiers.pushing import LIST_TYPE, LISTED, Course, Pushing, Wake, Walk, may_go_stale
+from sparsec.passes.frontiers.pushing import LISTED, Course, Pushing, Wake, Walk, may_go_stale
 from sparsec.passes.step_builder import StepBuilder
 
-_FIRST, _LENGTH, _REPORT, _LEFT, SPENT = map(Const, range(5))
+_FIRST, _LENGTH, _REPORT, _LEFT = map(Const, range(4))
 """Places among the counters."""
 _WORK_A_LAUNCH = 1 << 24
 """After this much the kernel returns, so that Ctrl-C is heard."""
 _WORK_OF_ROUND = 8
-_MARKS_AT_ONCE = 8
 _AHEAD = 6
 _CACHED = 1 << 17
 """With no more elements than this, prefetches cost more than they save."""
 
 OneRound = Callable[[Var, Var, Var], tuple[Expr, Expr]]
-"""Takes the list's start and length, which it updates, and its work. Returns `holds` and `upsets`."""
+"""Takes the list's start, its length and its work, and updates them. Returns `holds` and `upsets`."""
 
 
 @dataclass(frozen=True)
@@ -42,51 +43,35 @@ class CpuRounds(Pushing):
         return FALSE
 
     def list_frontier(self, steps: StepBuilder) -> Expr:
-        steps.add(Allocate(self.frontier, self.size * 2 + 2), Allocate(self.counters, SPENT + 1))
+        steps.add(Allocate(self.frontier, self.size * 2 + 2), Allocate(self.counters, _LEFT + 1))
         allocate(steps, [flow.product.result for flow in self.inboxes])
         with steps.kernel("list_frontier", Grid(ONE)) as code:
             for flow in self.inboxes:
                 with code.loop("e", self.size) as number:
                     code.add(Store(flow.product.result.tensor.values, number, flow.identity))
-            length, upsets = self._list_marked(code), code.declare("upsets", FALSE)
+            length = list_flagged(code, self.state.marks.tensor.values, Range(ZERO, self.size), self.frontier)
+            upsets = code.declare("upsets", FALSE)
             with self.each_listed(Element(code, {}), ZERO, length) as element:
                 code.add(Set(upsets, upsets | self.obstructs(element)))
             counters = {_FIRST: ZERO, _LENGTH: length, _REPORT: report(TRUE, upsets, self.work_of(code, ZERO, length))}
             code.add(*(Store(self.counters, place, value) for place, value in counters.items()))
         return steps.read("report", self.counters, _REPORT)
 
-    def _list_marked(self, code: Builder) -> Var:
-        """Most marks are 0, so several are tested as one word."""
-        marks, length = self.state.marks.tensor.values, code.declare("length", 0)
-        with code.loop("first", Range(ZERO, self.size, Const(_MARKS_AT_ONCE)), unroll=1) as first:
-            stop = code.let("stop", minimum(first + _MARKS_AT_ONCE, self.size))
-            is_whole = code.let("is_whole", equal(stop - first, _MARKS_AT_ONCE))
-            word = Bitcast(Load(marks, first, is_whole, _MARKS_AT_ONCE), DType.U64)
-            with code.when(~is_whole | unequal(word, 0)), code.loop("e", Range(first, stop), unroll=1) as number:
-                code.add(Store(self.frontier, length, cast(number, LIST_TYPE)))
-                code.add(Set(length, length + cast(unequal(Load(marks, number), 0), INDEX)))
-        return length
-
     def rounds(self, steps: StepBuilder, course: Course) -> Expr:
         with steps.kernel("push_rounds", Grid(ONE)) as code:
-            self.run(
-                code, course, lambda first, length, _: self._round(code, length), lambda work: work <= course.limit
-            )
+            self.run(code, course, partial(self._round, code))
         return self.outcome(steps, course)
 
-    def run(
-        self, code: Builder, course: Course, one_round: OneRound, is_fit: Callable[[Expr], Expr]
-    ) -> tuple[Var, Var]:
-        """Rounds for as long as their work `is_fit`. Returns where the list starts in the end, and its length."""
+    def run(self, code: Builder, course: Course, one_round: OneRound) -> tuple[Var, Var]:
+        """Rounds for as long as they are small. Returns where the list starts in the end, and its length."""
         first, length = self.listed(code)
         left, work = code.declare("left", course.left), code.declare("work", course.work)
         done, goes_on = code.declare("done", 0), code.declare("goes_on", TRUE)
         with code.while_(goes_on):
-            holds, upsets = one_round(first, length, work)
             code.add(Set(done, done + work + _WORK_OF_ROUND), Set(left, left - 1))
-            code.add(Set(work, self.work_of(code, first, length)))
+            holds, upsets = one_round(first, length, work)
             code.add(Store(self.counters, _REPORT, report(holds, upsets, work)))
-            code.add(Set(goes_on, holds & ~upsets & (left > 0) & is_fit(work) & (done < _WORK_A_LAUNCH)))
+            code.add(Set(goes_on, holds & ~upsets & (left > 0) & (work <= course.limit) & (done < _WORK_A_LAUNCH)))
         counters = {_FIRST: first, _LENGTH: length, _LEFT: left}
         code.add(*(Store(self.counters, place, value) for place, value in counters.items()))
         return first, length
@@ -107,7 +92,7 @@ class CpuRounds(Pushing):
             code.add(Set(work, work + self.entries_of(element)))
         return work
 
-    def _round(self, code: Builder, length: Var) -> tuple[Expr, Expr]:
+    def _round(self, code: Builder, first: Var, length: Var, work: Var) -> tuple[Expr, Expr]:
         """The list starts at 0. It grows by those that receive, and shrinks by those that come to rest."""
         scalars = loaded_scalars(code, self.state.activity)
         for phase in self.state.activity.phases:
@@ -116,10 +101,11 @@ class CpuRounds(Pushing):
         with code.reduce(*visit.sums.values()), self.each_listed(scalars, ZERO, length) as element:
             self.append(element, kept, self.update(visit, element))
         code.add(Set(length, kept))
+        code.add(Set(work, self.work_of(code, first, length)))
         return visit.finish(scalars, {each: total.var for each, total in visit.sums.items()})
 
     def append(self, element: Element, end: Var, is_listed: Expr) -> None:
-        """Without a branch, so the list needs room for one more."""
+        """`is_listed` is 0 or 1. There is no branch, so the list needs room for one more."""
         element.code.add(Store(self.frontier, end, self.number(element)), Set(end, end + cast(is_listed, INDEX)))
 
     def send(self, flows: Sequence[Flow], element: Element, scalars: Element, wake: Wake) -> None:

@@ -56,12 +56,16 @@ def survey(steps: StepBuilder, state: State, answers: Buffer) -> None:
         code.add(Store(answers, REPORT, report(scalars[state.holds], FALSE, count.var * WORK_OF_ELEMENT)))
 
 
-def dense_round(steps: StepBuilder, state: State, pulled: Orientation, answers: Buffer) -> None:
-    """The products are ordinary statements, which get any schedule that those do."""
-    activity, round_ = state.activity, state.activity.round
+def pull_by_statements(steps: StepBuilder, activity: Activity, pulled: Orientation) -> None:
+    """The products as ordinary statements, which get any schedule that those do."""
     for phase in activity.phases:
-        stand_ins = _operands(steps, round_, phase)
+        stand_ins = _operands(steps, activity.round, phase)
         steps.add(*(_pull(activity, flow, stand_ins, pulled) for flow in phase))
+
+
+def advance_all(steps: StepBuilder, state: State, answers: Buffer) -> None:
+    """The rest of a round whose products have been pulled."""
+    activity, round_ = state.activity, state.activity.round
     sources = renewed(steps, [*round_.vectors, *round_.scalars])
     allocate(steps, [*state.bookkeeping, *activity.kept_operands])
     visit = Visit.of(state, steps.names, is_of_all=True)

@@ -87,12 +87,16 @@ class Resting:
 
 @dataclass(frozen=True)
 class State:
-    """What the rounds keep besides the program's tensors. `marks` are not 0 in the frontier."""
+    """What the rounds keep besides the program's tensors. `marks` are not 0 in the frontier.
+
+    Some kinds of rounds ask for flags that are 1 at the elements that are `listening`.
+    """
 
     activity: Activity
     holds: Access
     marks: Access
     resting: Mapping[Total, Resting]
+    listening: Access | None = None
 
     @staticmethod
     def of(activity: Activity, holds: Access, names: Names) -> State:
@@ -109,7 +113,8 @@ class State:
 
     @property
     def bookkeeping(self) -> list[Access]:
-        return [self.marks, *(part for each in self.resting.values() for part in (each.terms, each.total))]
+        flags = [self.marks, self.listening] if self.listening else [self.marks]
+        return [*flags, *(part for each in self.resting.values() for part in (each.terms, each.total))]
 
 
 @dataclass(frozen=True)
@@ -153,8 +158,9 @@ class Visit:
             change = self._corrected(cast(term, total.result.type), total, element)
             element.code.add(Accumulate(self.sums[resting.total], change))
             element.store(resting.terms, term)
-        if state.marks not in self.unstored:
-            element.store(state.marks, cast(is_restless, state.marks.type))
+        for flags, formula in (state.marks, state.activity.is_restless), (state.listening, state.activity.listens):
+            if flags and flags not in self.unstored:
+                element.store(flags, cast(element[formula], flags.type))
         return is_restless
 
     def _corrected(self, term: Expr, total: Total, element: Element) -> Expr:

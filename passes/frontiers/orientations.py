@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from sparsec.ir.encodings import in_order
 from sparsec.ir.node import substitute
-from sparsec.ir.scalar import FALSE, TRUE, ZERO, Expr, Var, all_of, cast, equal, unequal
+from sparsec.ir.scalar import FALSE, ZERO, Expr, Var, all_of, cast, equal, unequal
 from sparsec.ir.steps import Branch, Define, Prepare
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.tensor import Access, Assign, Index, Reduction
@@ -79,19 +79,20 @@ class Orientation:
     def decide(self, steps: StepBuilder, is_paid: Expr, arguments: set[TensorDecl]) -> Expr:
         """Whether to have the copies now: they are paid for, will serve later calls too, or are their sources.
 
-        Testing for that costs a few dense rounds, which is all that a graph with hubs is likely to take.
+        Testing for that costs a few dense rounds, which is all that a graph with hubs is likely to take. Any other is
+        likely to take many small ones, so it is tested as soon as one should push.
         """
         is_due = []
         for copy in self.copies.values():
             is_wanted = is_paid | (unequal(copy.source.is_bound, 0) if copy.source in arguments else FALSE)
             if copy.is_mirrored:
-                with steps.when(is_wanted | _has_even_rows(steps, copy.source)), steps.prepare():
+                is_tested = is_wanted | _has_even_rows(steps, copy.source) if self.by_senders else is_wanted
+                with steps.when(is_tested), steps.prepare():
                     steps.add(Define(copy.is_mirrored, cast(is_symmetric(steps, copy.source), INDEX)))
             is_due.append(is_wanted | (unequal(copy.is_mirrored, 0) if copy.is_mirrored else FALSE))
         return all_of(is_due)
 
-    def prepare(self, steps: StepBuilder, is_due: Expr = TRUE) -> None:
-        """Copies that are not due only lend their names to their sources, for a kernel that will not read them."""
+    def prepare(self, steps: StepBuilder) -> None:
         for copy in self.copies.values():
             point = tuple(Index(steps.names.fresh("d"), extent) for extent in copy.source.shape)
             is_padded = copy.source.encoding.is_padded
@@ -101,7 +102,7 @@ class Orientation:
                 continue
             with steps.nested() as sharing:
                 share_all(steps, copy.tensor, copy.source)
-            steps.add(Branch(is_due & equal(copy.is_mirrored, 0), (transposing,), tuple(sharing)))
+            steps.add(Branch(equal(copy.is_mirrored, 0), (transposing,), tuple(sharing)))
 
 
 def _first_dimension(flow: Flow, matrix: Access, by_senders: bool) -> int:

@@ -14,6 +14,7 @@ from sparsec.ir.support import EVERYWHERE
 from sparsec.ir.tensor import Access, Index, Reduction
 from sparsec.ir.types import DType
 from sparsec.passes.builder import Builder
+from sparsec.passes.frontiers.dense_rounds import pull_by_statements
 from sparsec.passes.frontiers.elements import Element, State, Visit
 from sparsec.passes.frontiers.flows import Flow, Push
 from sparsec.passes.frontiers.formulas import differs
@@ -56,20 +57,14 @@ class Walk:
 
 @dataclass(frozen=True)
 class Course:
-    """What the host knows as it starts a kernel of rounds. Flags are 0 or 1, and the kernel updates the variables.
+    """What the host knows as it starts a round, which should push if its `work` is within the `limit`.
 
-    A round should push if its `work` is within the `limit`. One that cannot go the way that it should adds its cost to
-    `spent`, and the host wants to know when that reaches its `patience`. A graph that `is_modest` is not worth threads.
+    A kernel of rounds updates how many are `left`.
     """
 
     left: Var
     work: Var
     limit: Expr
-    can_push: Expr
-    can_pull: Expr
-    is_modest: Expr
-    spent: Var
-    patience: Var
 
 
 @dataclass(frozen=True)
@@ -88,9 +83,13 @@ class Pushing(ABC):
     def rounds(self, steps: StepBuilder, course: Course) -> Expr:
         """Run one round, and more for as long as they need no host. Returns the report."""
 
+    def pull(self, steps: StepBuilder, course: Course) -> None:
+        """Compute the products for every element that listens."""
+        pull_by_statements(steps, self.state.activity, self.pulled)
+
     @property
-    def can_pull(self) -> bool:
-        """Whether its rounds pull too, on a modest graph."""
+    def pulls_by_probes(self) -> bool:
+        """Whether a pull leaves each row at its first true term, so that its cost follows the listeners."""
         return False
 
     @property

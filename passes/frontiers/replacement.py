@@ -109,7 +109,8 @@ def _pushing(state: State, names: Names) -> Pushing:
         from sparsec.passes.frontiers.single_pass import SinglePassRounds, relapse_of
 
         if (relapse := relapse_of(state.activity)) is not None:
-            return SinglePassRounds(state, pushed, pulled, frontier, counters, relapse)
+            flags = state.activity.round.new_vector(names, "listening", DType.U8)
+            return SinglePassRounds(replace(state, listening=flags), pushed, pulled, frontier, counters, relapse, flags)
         return CpuRounds(state, pushed, pulled, frontier, counters)
     from sparsec.passes.frontiers.gpu_rounds import GpuRounds
 

@@ -22,8 +22,8 @@ from sparsec.ir.steps import PROCESSORS, Define, Loop
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.tensor import REPEAT_LABEL, Assign
 from sparsec.ir.types import INDEX
-from sparsec.passes.frontiers.dense_rounds import LISTENERS, REPORT, dense_round, survey
-from sparsec.passes.frontiers.elements import HOLDS, UPSETS, WORK
+from sparsec.passes.frontiers.dense_rounds import LISTENERS, REPORT, advance_all, survey
+from sparsec.passes.frontiers.elements import HOLDS, UPSETS, WORK, WORK_OF_ELEMENT
 from sparsec.passes.frontiers.orientations import Orientation
 from sparsec.passes.frontiers.pushing import Course, Pushing
 from sparsec.passes.step_builder import StepBuilder
@@ -32,8 +32,8 @@ _MOST_LISTED = (1 << 31) - 1
 """Lists are of 32-bit numbers."""
 _WORK_OF_LAUNCHES = 8192
 """A push this small costs less than the launches of a dense round do."""
-_MODEST = 1 << 21
-"""Up to this many elements and entries, threads save a dense round less than its launches cost."""
+_SKIPPED_A_LISTENER = 16
+"""A pull passes over so many other elements in the time that it spends on one that listens."""
 _DENSE_ROUNDS_A_COPY = 4
 """What a transposition costs."""
 _MOST_TURNS = Const(1 << 62)
@@ -56,21 +56,19 @@ class Switching:
         self.is_too_large = steps.define("is_too_large", cast(dense_work > _MOST_LISTED, INDEX))
         self.holds, self.goes_on, self.upsets = map(steps.names.var, ("holds", "goes_on", "upsets"))
         self.is_small, self.is_listed = steps.names.var("is_small"), steps.define("is_listed", 0)
-        is_modest = dense_work <= _MODEST if pushing.can_pull and limit is None else FALSE
+        self.is_tuned = limit is None
         self.course = Course(
             left=steps.define("left", maximum(self._on_host(count), 0)),
             work=steps.names.var("work"),
             limit=steps.define("most_pushed", self._most_pushed(dense_work) if limit is None else limit),
-            can_push=steps.define("can_push", 0) if pushing.pushed.copies else ONE,
-            can_pull=steps.define("can_pull", 0) if pushing.pulled.copies else ONE,
-            is_modest=steps.define("is_modest", cast(is_modest, INDEX)) if is_modest != FALSE else ZERO,
-            spent=steps.define("spent", 0),
-            patience=steps.define("patience", 0),
         )
+        self.can_push = steps.define("can_push", 0) if pushing.pushed.copies else ONE
+        self.can_pull = steps.define("can_pull", 0) if pushing.pulled.copies else ONE
+        self.spent = steps.define("spent", 0)
 
     def write(self, warning: str | None) -> None:
         """`warning` is for when the rounds run out."""
-        steps, state, course = self.steps, self.pushing.state, self.course
+        steps, state = self.steps, self.pushing.state
         answers = steps.allocate("answers", 2)
         for orientation in self.pushing.pushed, self.pushing.pulled:
             orientation.forget(steps)
@@ -81,21 +79,16 @@ class Switching:
             self._take(steps.read("report", answers, REPORT))
         pulls = steps.define("pulls", 1 - self.is_small)
         with steps.nested() as turn:
-            self._consider(self.pushing.pulled, course.can_pull, pulls, self.upsets > 0)
-            with steps.when(pulls & course.can_pull & (self.upsets | 1 - self._pulls_in_kernel) > 0):
+            self._consider(self.pushing.pulled, self.can_pull, pulls, self.upsets > 0)
+            with steps.when(pulls & self.can_pull > 0):
                 self._dense_round(answers)
-            must_push = pulls & 1 - course.can_pull
-            with steps.when(self.goes_on & (self.is_small | must_push | course.is_modest) > self.upsets):
+            must_push = pulls & 1 - self.can_pull
+            with steps.when(self.goes_on & (self.is_small | must_push) > self.upsets):
                 self._listed_rounds(must_push)
-            steps.add(Define(pulls, 1 - (self.is_small & course.can_push)))
+            steps.add(Define(pulls, 1 - (self.is_small & self.can_push)))
         steps.add(Loop(_MOST_TURNS, (), self.goes_on > 0, tuple(turn)))
         if warning:
             steps.warn(self.holds > 0, warning)
-
-    @property
-    def _pulls_in_kernel(self) -> Expr:
-        """Not before the frontier has grown: few rows end early until then, and the dense round has vectors."""
-        return self.course.is_modest & (self.is_listed | 1 - self.is_small)
 
     def _take(self, report: Expr) -> None:
         steps, course = self.steps, self.course
@@ -107,36 +100,37 @@ class Switching:
     def _dense_round(self, answers: Buffer) -> None:
         steps, pushing, course = self.steps, self.pushing, self.course
         pushing.pulled.prepare(steps)
-        dense_round(steps, pushing.state, pushing.pulled, answers)
+        pushing.pull(steps, course)
+        advance_all(steps, pushing.state, answers)
         steps.add(Define(course.left, course.left - 1), Define(self.is_listed, ZERO))
         self._take(steps.read("report", answers, REPORT))
-        with steps.when(self.is_small > course.can_push if pushing.pushed.copies else FALSE):
+        if pushing.pulls_by_probes and self.is_tuned:  # Another pull is cheaper if it has fewer listeners than senders.
+            senders, listened = course.work // WORK_OF_ELEMENT, steps.read("listeners", answers, LISTENERS)
+            is_cheaper = senders > listened - senders + self.size // _SKIPPED_A_LISTENER
+            steps.add(Define(self.is_small, self.is_small & 1 - cast(is_cheaper, INDEX)))
+        with steps.when(self.is_small > self.can_push if pushing.pushed.copies else FALSE):
             pulled = self.entries * steps.read("listeners", answers, LISTENERS) // maximum(self.size, 1)
-            steps.add(Define(course.spent, course.spent + self.size + pulled))
+            steps.add(Define(self.spent, self.spent + self.size + pulled))
 
     def _listed_rounds(self, must_push: Expr) -> None:
         steps, pushing, course = self.steps, self.pushing, self.course
-        self._consider(pushing.pushed, course.can_push, self.is_small | must_push, FALSE)
-        with steps.when(course.can_push | self._pulls_in_kernel > 0):
-            pushing.pushed.prepare(steps, course.can_push > 0)
-            if pushing.can_pull:
-                pushing.pulled.prepare(steps, course.can_pull > 0)
+        self._consider(pushing.pushed, self.can_push, self.is_small | must_push, FALSE)
+        with steps.when(self.can_push > 0):
+            pushing.pushed.prepare(steps)
             with steps.when(equal(self.is_listed, 0)):
                 self._take(pushing.list_frontier(steps))
                 steps.add(Define(self.is_listed, ONE))
-            may_pull = course.is_modest & course.can_pull
-            with steps.when(course.can_push & (self.is_small | must_push) | may_pull > self.upsets):
-                if pushing.pulled.copies and not pushing.can_pull:
-                    steps.add(Define(course.spent, course.spent + course.work * must_push))
+            with steps.when(self.is_small | must_push > self.upsets):
+                if pushing.pulled.copies:
+                    steps.add(Define(self.spent, self.spent + course.work * must_push))
                 self._take(pushing.rounds(steps, course))
 
     def _consider(self, orientation: Orientation, is_ready: Expr, is_wanted: Expr, is_needed: Expr) -> None:
         if isinstance(is_ready, Var):
             steps, pushing = self.steps, self.pushing
-            is_due = TRUE if pushing.pushed.copies and pushing.pulled.copies else self.course.spent >= self.price
+            is_due = TRUE if pushing.pushed.copies and pushing.pulled.copies else self.spent >= self.price
             with steps.when(is_wanted > is_ready):
                 steps.add(Define(is_ready, cast(orientation.decide(steps, is_due | is_needed, self.arguments), INDEX)))
-                steps.add(Define(self.course.patience, self.price))
 
     def _on_host(self, count: Expr) -> Expr:
         if isinstance(count, Const | Var):
@@ -156,4 +150,6 @@ class Switching:
     def _most_pushed(self, dense_work: Expr) -> Expr:
         """A pull has all threads, reads in order, and may skip rows. On the CPU a push has one thread."""
         share = minimum(PROCESSORS * 6 + 6, 64) if self.steps.target.subgroup == 1 else lift(8)
+        if self.pushing.pulls_by_probes:  # Its pushes are several times as quick as others.
+            share = minimum(PROCESSORS * 2 + 2, 32)
         return dense_work // share + _WORK_OF_LAUNCHES

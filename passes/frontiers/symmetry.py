@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from sparsec.ir.loop import BLOCK, BLOCKS, Grid, Load, Search, Set, Store, Update, load_index
+from sparsec.ir.loop import BLOCK, BLOCKS, Grid, Load, Range, Search, Set, Store, Update, load_index
 from sparsec.ir.monoids import Monoid
-from sparsec.ir.scalar import TRUE, ZERO, Expr, cast, equal, minimum, select
+from sparsec.ir.scalar import FALSE, TRUE, ZERO, Expr, cast, equal, maximum, minimum, select
 from sparsec.ir.steps import PROCESSORS
-from sparsec.ir.storage import Buffer, TensorDecl
+from sparsec.ir.storage import TensorDecl
 from sparsec.ir.types import INDEX
 from sparsec.passes.builder import Builder
 from sparsec.passes.frontiers.formulas import differs
@@ -16,40 +16,55 @@ _ENTRIES_A_TASK = 1 << 16
 
 
 def is_symmetric(steps: StepBuilder, matrix: TensorDecl) -> Expr:
-    """Each entry before the diagonal must have its mirror image. Those pairs and the diagonal must be all there is."""
+    """Each entry from the diagonal on must have its mirror image, and those pairs must be all there is.
+
+    A task that takes its rows in order meets the images in each other row in their order too. So it keeps a front in
+    each, which together take no more memory than the matrix.
+    """
     positions, coordinates, rows, entries = matrix.positions(1), matrix.coordinates(1), matrix.count(0), matrix.count(1)
-    fronts, total = steps.allocate("fronts", rows, positions.element), steps.allocate("mirrored", 1, zeroed=True)
-    with steps.kernel("test_symmetry", Grid(minimum(entries // _ENTRIES_A_TASK + 1, PROCESSORS))) as code:
-        first, last = (code.let("row", rows * (BLOCK + n) // BLOCKS) for n in (0, 1))
+    tasks = steps.define("tasks", minimum(entries // maximum(rows * 2, _ENTRIES_A_TASK) + 1, PROCESSORS))
+    fronts, total = (
+        steps.allocate("fronts", rows * tasks, positions.element),
+        steps.allocate("mirrored", 1, zeroed=True),
+    )
+    with steps.kernel("test_symmetry", Grid(tasks)) as code:
+        first, last = (code.let("row", Search(positions, ZERO, rows, entries * (BLOCK + n) // BLOCKS)) for n in (0, 1))
+        own = code.let("own", rows * BLOCK)
+        with code.loop("row", Range(first, rows), unroll=1) as other:
+            code.add(Store(fronts, own + other, cast(_first_from(code, matrix, other, first), fronts.element)))
         row, matches, count = code.declare("row", first), code.declare("matches", TRUE), code.declare("count", 0)
         with code.while_(matches & (row < last)):
-            start, stop = (code.let("bound", load_index(positions, row + n)) for n in (0, 1))
-            position = code.declare("p", start)
-            column = code.declare("j", select(start < stop, load_index(coordinates, start, start < stop), rows))
-            with code.while_(column < row):
-                code.add(Set(matches, matches & _is_mirrored(code, matrix, fronts, first, row, column, position)))
-                code.add(Set(position, position + 1))
-                following = load_index(coordinates, minimum(position, entries - 1))
-                code.add(Set(column, select(position < stop, following, rows)))
-            front = code.let("front", position + cast(equal(column, row), INDEX))
-            code.add(Store(fronts, row, cast(front, fronts.element)), Set(row, row + 1))
-            code.add(Set(count, count + (position - start) + (front - start)))
+            start, stop = (
+                code.let("start", load_index(fronts, own + row)),
+                code.let("stop", load_index(positions, row + 1)),
+            )
+            with code.loop("p", Range(start, stop), unroll=1) as position:
+                column = code.let("j", load_index(coordinates, position))
+                image = code.let("image", load_index(fronts, own + column))
+                with code.when(_is_image(code, matrix, row, column, position, image)):
+                    code.add(Store(fronts, own + column, cast(image + 1, fronts.element)))
+                with code.otherwise():
+                    code.add(Set(matches, FALSE))
+            is_diagonal = (start < stop) & equal(load_index(coordinates, start, start < stop), row)
+            code.add(Set(count, count + 2 * (stop - start) - cast(is_diagonal, INDEX)), Set(row, row + 1))
         code.add(Update(total, ZERO, Monoid.SUM, select(matches, count, 0), atomic=True))
     return equal(steps.read("mirrored", total, 0), entries)
 
 
-def _is_mirrored(
-    code: Builder, matrix: TensorDecl, fronts: Buffer, first: Expr, row: Expr, column: Expr, position: Expr
-) -> Expr:
-    """A task meets the images in its own rows, from `first` on, in their order. In other rows it must search."""
-    positions, coordinates = matrix.positions(1), matrix.coordinates(1)
-    stop, place = code.let("stop", load_index(positions, column + 1)), code.declare("place", 0)
-    with code.when(column < first, is_rare=True):
-        code.add(Set(place, Search(coordinates, load_index(positions, column), stop, row)))
-    with code.otherwise():
-        code.add(Set(place, load_index(fronts, column)), Store(fronts, column, cast(place + 1, fronts.element)))
-    image = code.let("image", minimum(place, matrix.count(1) - 1))
-    is_same = (place < stop) & equal(load_index(coordinates, image), row)
-    if matrix.stores_values:
-        is_same &= ~differs(*(code.let("v", Load(matrix.values, each)) for each in (position, image)))
+def _first_from(code: Builder, matrix: TensorDecl, row: Expr, column: Expr) -> Expr:
+    """The position of the row's first entry from that column on. In a band, it is the row's first."""
+    start, stop = (code.let("bound", load_index(matrix.positions(1), row + n)) for n in (0, 1))
+    front = code.declare("front", start)
+    with code.when(start < stop), code.when(load_index(matrix.coordinates(1), start) < column):
+        code.add(Set(front, Search(matrix.coordinates(1), start, stop, column)))
+    return front
+
+
+def _is_image(code: Builder, matrix: TensorDecl, row: Expr, column: Expr, position: Expr, image: Expr) -> Expr:
+    is_same = code.declare("is_same", FALSE)
+    with code.when(image < load_index(matrix.positions(1), column + 1)):
+        code.add(Set(is_same, equal(load_index(matrix.coordinates(1), image), row)))
+        if matrix.stores_values:
+            values = (code.let("v", Load(matrix.values, each)) for each in (position, image))
+            code.add(Set(is_same, is_same & ~differs(*values)))
     return is_same

@@ -15,7 +15,7 @@ def longest_by_tasks(out: StepBuilder, step: Longest) -> None:
     longest = out.allocate("longest", 1, zeroed=True)
     with out.kernel("longest_row", Grid(ceil_div(step.count, WORTH_A_TASK))) as code:
         own = Accumulator(code.names.var("longest"), Monoid.MAX)
-        with code.reduce(own), code.loop("row", own_chunk(code, WORTH_A_TASK, step.count), unroll=1) as row:
+        with code.reduce(own), code.loop("row", own_chunk(code, WORTH_A_TASK, step.count)) as row:
             code.add(Accumulate(own, step.length(row)))
         code.add(Update(longest, ZERO, Monoid.MAX, own.var, atomic=True))
     out.add(Read(step.scalar, longest, ZERO))

@@ -105,6 +105,26 @@ def test_a_search_changes_direction_and_back(size, is_symmetric):
         assert np.array_equal(bound(source=source), expected)
 
 
+@pytest.mark.parametrize("limit", [0, 3000])
+def test_searches_that_pull_by_probes_and_push_without_branches(limit):
+    """Over two matrices, one with a condition on its entries. There are hubs, and rows without entries at both ends."""
+    spec = """kernel k(A: bool[N, N] csc, W: f64[N, N] csr, source: i32) -> (level: i32[N]) {
+      let f: bool[N]; f[i] = i == source; level[i] = select(f[i], 0, -1); depth = 1
+      repeat N while any(i: f[i]) {
+        f[i] = any(j: (A[j, i] or W[i, j] > 0.5) and f[j]) where level[i] < 0
+        level[i] = select(f[i], depth, level[i]); depth += 1 } }"""
+    kernel, rng = sparsec.compile(spec, "cpu", pipeline=pipeline_pushing(limit, "cpu")), np.random.default_rng(limit)
+
+    def drawn(size, count):
+        ends = 1 + (rng.random((2, count)) ** 3 * (size - 2)).astype(int)
+        return scipy.sparse.csr_array((rng.random(count), tuple(ends)), (size, size))
+
+    for size, first, second in (9001, 30_000, 40_000), (9001, 0, 40_000), (700, 900, 0), (3, 0, 0):
+        A, W = drawn(size, first), drawn(size, second)
+        for source in 0, 1, size // 3:
+            assert np.array_equal(kernel(A=A, W=W, source=source), levels(A + (W > 0.5).T, source))
+
+
 def test_a_matrix_that_is_nearly_symmetric_is_not_its_own_transpose():
     kernel, rng = sample("shortest_paths", "cpu"), np.random.default_rng(0)
     for trial in range(60):

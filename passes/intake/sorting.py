@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sparsec.ir.loop import BLOCK, Body, Load, Range, Set, Store
+from sparsec.ir.loop import BLOCK, Body, Load, Prefetch, Range, Set, Store
 from sparsec.ir.scalar import (
     ONE,
     ZERO,
@@ -23,6 +23,7 @@ from sparsec.ir.scalar import (
     ceil_div,
     constant,
     equal,
+    lift,
     maximum,
     minimum,
     select,
@@ -33,6 +34,7 @@ from sparsec.ir.types import INDEX, DType, Kind
 from sparsec.passes.builder import Builder
 from sparsec.passes.intake.shares import COUNT, builder, even_share, share_of_segments
 from sparsec.passes.intake.values import Converter
+from sparsec.targets.host import CACHE_LINE
 
 _WORDS = Buffer("words", INDEX)
 _STARTS, _FIRSTS = Buffer("starts", INDEX), Buffer("firsts", INDEX)
@@ -41,22 +43,27 @@ _TALLIES = Buffer("tallies", INDEX)
 """A row of `buckets` numbers for each block."""
 _BUCKETS, _KEY_BITS, _PLACE_BITS = Var("buckets"), Var("key_bits"), Var("place_bits")
 _DIGIT_BITS = 11
+_BATCH = 4
+_AHEAD = 32
+"""So many values are on their way from memory."""
 
 
 def count_buckets(of: DType, rank: int) -> Body:
     """Add each block's entries to its `tallies`."""
     b = builder()
-    with b.loop("entry", even_share(b, COUNT), unroll=2) as entry:
-        _take_next(b, _TALLIES, BLOCK * _BUCKETS + (_key(of, rank, entry) >> _KEY_BITS))
+    for entries in _batches(b, even_share(b, COUNT)):
+        _take_next(b, _TALLIES, [BLOCK * _BUCKETS + (_key(of, rank, entry) >> _KEY_BITS) for entry in entries])
     return b.body
 
 
 def deal_words(of: DType, rank: int) -> Body:
     """`tallies` says where each block's words go."""
     b = builder()
-    with b.loop("entry", even_share(b, COUNT), unroll=2) as entry:
-        key = b.let("key", _key(of, rank, entry))
-        b.add(Store(_WORDS, _take_next(b, _TALLIES, BLOCK * _BUCKETS + (key >> _KEY_BITS)), _word(key, entry)))
+    for entries in _batches(b, even_share(b, COUNT)):
+        keys = [b.let("key", _key(of, rank, entry)) for entry in entries]
+        places = _take_next(b, _TALLIES, [BLOCK * _BUCKETS + (key >> _KEY_BITS) for key in keys])
+        for entry, key, at in zip(entries, keys, places, strict=True):
+            b.add(Store(_WORDS, at, _word(key, entry)), Prefetch(_WORDS, at + CACHE_LINE // INDEX.bytes))
     return b.body
 
 
@@ -100,24 +107,25 @@ def _sort_by_digit(
 ) -> None:
     with b.loop("digit", ONE << width) as digit:
         b.add(Store(tallies, digit, ZERO))
-    with b.loop("at", words, unroll=4) as at:
-        word = b.let("word", Load(_WORDS, at))
-        b.add(Store(spare, at + away, word))
-        _take_next(b, tallies, (word >> shift) & _mask(width))
+    for ats in _batches(b, words):
+        batch = [b.let("word", Load(_WORDS, at)) for at in ats]
+        b.add(*(Store(spare, at + away, word) for at, word in zip(ats, batch, strict=True)))
+        _take_next(b, tallies, [(word >> shift) & _mask(width) for word in batch])
     total = b.declare("total", words.start)
     with b.loop("digit", ONE << width, unroll=4) as digit:
         tally = b.let("tally", Load(tallies, digit))
         b.add(Store(tallies, digit, total), Set(total, total + tally))
-    with b.loop("at", words, unroll=4) as at:
-        word = b.let("word", Load(spare, at + away))
-        b.add(Store(_WORDS, _take_next(b, tallies, (word >> shift) & _mask(width)), word))
+    for ats in _batches(b, words):
+        batch = [b.let("word", Load(spare, at + away)) for at in ats]
+        places = _take_next(b, tallies, [(word >> shift) & _mask(width) for word in batch])
+        b.add(*(Store(_WORDS, at, word) for at, word in zip(places, batch, strict=True)))
 
 
 def list_coordinates(of: DType, rank: int, has_duplicates: bool) -> Body:
     """Those of the distinct entries, into `row0`, `row1`, ..., which take the end of the key."""
     b = builder()
-    with _each_word(b, has_duplicates) as (bucket, word, place, _):
-        key = b.let("key", (bucket << _KEY_BITS) | (word >> _PLACE_BITS))
+    with _each_word(b, has_duplicates) as (bucket, at, place, _):
+        key = b.let("key", (bucket << _KEY_BITS) | (Load(_WORDS, at) >> _PLACE_BITS))
         for depth in reversed(range(rank)):
             b.add(Store(Buffer(f"row{depth}", of), place, cast(key & _mask(Var(f"bits{depth}")), of)))
             key = key >> Var(f"bits{depth}")
@@ -126,11 +134,12 @@ def list_coordinates(of: DType, rank: int, has_duplicates: bool) -> Body:
 
 def list_values(of: DType, to: DType, has_duplicates: bool) -> Body:
     """Those of the distinct entries, from `values` into `stored`. Duplicates add up in their kind's widest type."""
-    b = builder()
+    b, values = builder(), Buffer("values", of)
     wide = {Kind.BOOL: of, Kind.INTEGER: DType.I64, Kind.REAL: DType.F64, Kind.COMPLEX: DType.C128}[of.kind]
     converter, total = Converter(b, to), b.declare("total", constant(0, wide))
-    with _each_word(b, has_duplicates) as (_, word, place, is_first):
-        value = b.let("value", Load(Buffer("values", of), word & _mask(_PLACE_BITS)))
+    with _each_word(b, has_duplicates) as (_, at, place, is_first):
+        b.add(Prefetch(values, Load(_WORDS, minimum(at + _AHEAD, COUNT - 1)) & _mask(_PLACE_BITS)))
+        value = b.let("value", Load(values, Load(_WORDS, at) & _mask(_PLACE_BITS)))
         if has_duplicates:
             term = b.let("term", cast(value, wide))
             added = b.let("added", total + term)
@@ -150,14 +159,14 @@ def _each_bucket(b: Builder) -> Iterator[tuple[Expr, Range]]:
 
 @contextmanager
 def _each_word(b: Builder, has_duplicates: bool) -> Iterator[tuple[Expr, Expr, Expr, Expr]]:
-    """Its bucket, itself, its place among the distinct entries, and whether it is the first to have that."""
+    """Its bucket, its place among the words, that among the distinct entries, and whether it is the first to have that."""
     with _each_bucket(b) as (bucket, words):
         place, previous = b.declare("place", Load(_FIRSTS, bucket) - 1), b.declare("previous", constant(-1, INDEX))
         with b.loop("at", words) as at:
             word = b.let("word", Load(_WORDS, at))
             is_first = b.let("is_first", unequal(word >> _PLACE_BITS, previous))
             b.add(Set(place, place + cast(is_first, INDEX)), Set(previous, word >> _PLACE_BITS))
-            yield bucket, word, place if has_duplicates else at, is_first
+            yield bucket, at, place if has_duplicates else at, is_first
 
 
 def _key(of: DType, rank: int, entry: Expr) -> Expr:
@@ -176,8 +185,20 @@ def _mask(bits: Expr) -> Expr:
     return (ONE << bits) - 1
 
 
-def _take_next(b: Builder, tallies: Buffer, at: Expr) -> Expr:
-    at = b.let("at", at)
-    tally = b.let("tally", Load(tallies, at))
-    b.add(Store(tallies, at, tally + 1))
-    return tally
+def _batches(b: Builder, places: Range) -> Iterator[list[Expr]]:
+    """Opens a loop over several places at once, and then one over the rest.
+
+    Many processors hold a load back until they know where all earlier stores go. So a batch loads first.
+    """
+    rest = b.let("rest", places.stop - ((places.stop - places.start) & (_BATCH - 1)))
+    for size, part in ((_BATCH, Range(places.start, rest, lift(_BATCH))), (1, Range(rest, places.stop))):
+        with b.loop("place", part, unroll=1) as place:
+            yield [place + each for each in range(size)]
+
+
+def _take_next(b: Builder, tallies: Buffer, places: list[Expr]) -> list[Expr]:
+    taken = []
+    for at in [b.let("at", place) for place in places]:
+        taken.append(b.let("tally", Load(tallies, at)))
+        b.add(Store(tallies, at, taken[-1] + 1))
+    return taken

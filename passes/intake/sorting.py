@@ -151,6 +151,16 @@ def list_values(of: DType, to: DType, has_duplicates: bool) -> Body:
     return b.body
 
 
+def list_blocks(of: DType, size: int) -> Body:
+    """Copy `size` `values` for each word into `stored`. There are no duplicates."""
+    b = builder()
+    with b.loop("at", even_share(b, COUNT)) as at:
+        place = b.let("place", Load(_WORDS, at) & _mask(_PLACE_BITS))
+        with b.loop("within", size) as within:
+            b.add(Store(Buffer("stored", of), at * size + within, Load(Buffer("values", of), place * size + within)))
+    return b.body
+
+
 @contextmanager
 def _each_bucket(b: Builder) -> Iterator[tuple[Expr, Range]]:
     with b.loop("bucket", share_of_segments(b, _STARTS, _BUCKETS)) as bucket:

@@ -57,7 +57,7 @@ class RawEntries:
 
 def is_sparse(data: object) -> bool:
     scipy = sys.modules.get("scipy.sparse")  # Nobody has a SciPy array without having imported SciPy.
-    return isinstance(data, Tensor | RawMatrix | RawEntries) or (scipy is not None and scipy.issparse(data))
+    return isinstance(data, (Tensor, RawMatrix, RawEntries)) or (scipy is not None and scipy.issparse(data))
 
 
 def compressed_format(decl: TensorDecl) -> str | None:

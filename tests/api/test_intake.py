@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -181,6 +182,23 @@ def test_what_is_stored_as_declared_is_not_copied(encoding):
     assert_packs_alike(declare(encoding), given)
     parts = (*given.coords, given.data) if encoding == "coo" else (given.indptr, given.indices, given.data)
     assert all(map(np.shares_memory, list(Intake(declare(encoding)).pack(given).arrays.values())[-3:], parts))
+
+
+@pytest.mark.usefixtures("native_only")
+@pytest.mark.parametrize("declared", ["f32", "bool"])
+def test_unsorted_blocks(declared):
+    random = np.random.default_rng(6)
+    coords = entries(random, (300, 200), "shuffled")
+    blocks = operand("csr", coords, random.integers(0, 3, (coords.shape[1], 2, 3)), (300, 200))
+    assert_packs_alike(declare("bsr(2, 3)", declared), replace(blocks, format="bsr", shape=(600, 600)))
+
+
+def test_a_vector_as_one_row():
+    vector, decl = sparse.csr_array(np.arange(9.0) % 3), declare("csf", rank=1)
+    assert np.shares_memory(Intake(decl).pack(vector).arrays["A.crd0"], vector.indices)
+    vector.indptr[1] -= 1
+    with pytest.raises(Error, match="must end at the number of entries"):
+        Intake(decl).pack(vector)
 
 
 def outcome(function, *arguments):

@@ -10,8 +10,8 @@ import numpy as np
 
 from sparsec.api.intake.checks import CANONICAL, INVALID, checked_compressed, checked_coordinates
 from sparsec.api.intake.levels import expanded, tree_of
-from sparsec.api.intake.routines import FEW_ENTRIES
-from sparsec.api.intake.sorting import SortedWords, fits_words
+from sparsec.api.intake.routines import FEW_ENTRIES, INDEX_TYPES
+from sparsec.api.intake.sorting import SortedBlocks, SortedWords, fits_words
 from sparsec.api.intake.values import converted, element_type, is_all_true
 from sparsec.ir.encodings import block_shape
 from sparsec.ir.formats import Compressed, Dense
@@ -62,52 +62,59 @@ class Intake:
     def _of_sparse(self, given: Any) -> Packed | None:
         if not is_sparse(given) or not _is_shape(shape := given.shape, self._rank):
             return None
-        if type(given) is Tensor:
-            return self._of_coordinates(shape, given.coords, given.values)
         format = getattr(given, "format", "")
+        if format == "bsr":
+            return self._of_blocks(shape, given.indptr, given.indices, given.data)
+        if not (self._is_tree or self._is_list):
+            return None
         if format in _MAJOR:
             return self._of_compressed(shape, _MAJOR[format], given.indptr, given.indices, given.data)
         if format == "coo":
             return self._of_coordinates(shape, given.coords, given.data)
-        return self._of_blocks(shape, given.indptr, given.indices, given.data) if format == "bsr" else None
+        return self._of_coordinates(shape, given.coords, given.values) if type(given) is Tensor else None
 
     def _of_compressed(self, shape: Shape, major: int, offsets: Any, indices: Any, values: Any) -> Packed | None:
-        if self._rank != 2 or not (self._is_tree or self._is_list) or (values := self._listed(values)) is None:
+        if self._rank == 1:  # SciPy holds a vector as one row.
+            is_whole = major == 0 and type(offsets) is np.ndarray and offsets.dtype in INDEX_TYPES
+            is_whole = is_whole and offsets.tolist() == [0, np.size(indices)]
+            return self._of_coordinates(shape, (indices,), values) if is_whole else None
+        if self._rank != 2 or (values := self._listed(values)) is None:
             return None
         count, extent = len(values), min(shape[1 - major], self._most_extent)
         verdict, arrays = checked_compressed(offsets, indices, shape[major], extent, count, self._is_narrow)
         is_by_major = major == self._order[0]
-        if verdict == CANONICAL and is_by_major and self._is_compressed:
+        is_sorted = is_by_major and verdict == CANONICAL
+        if is_sorted and self._is_compressed:
             return self._packed(shape, arrays, values)
-        if verdict == INVALID or count < FEW_ENTRIES or shape[major] > min(self._most_extent, DType.I32.highest):
+        extents = self._extents(shape)
+        if verdict == INVALID or shape[major] > min(self._most_extent, DType.I32.highest):
+            return None
+        if not (count if is_sorted else _is_sortable(extents, count)):
             return None
         offsets, indices = arrays
         with naming(self._decl.name):
-            if verdict == CANONICAL and is_by_major:
+            if is_sorted:
                 pattern, order = self._levels(shape, [expanded(offsets, count), indices]), None
-            elif not fits_words(extents := self._extents(shape), count):
-                return None
-            elif is_by_major:
-                order = SortedWords([expanded(offsets, count), indices], extents, offsets)
-                keeps_offsets = self._is_compressed and not order.has_duplicates
-                pattern = (
-                    [offsets, *order.coordinates(1)] if keeps_offsets else self._levels(shape, order.coordinates(2))
-                )
             else:
-                order = SortedWords([indices, expanded(offsets, count)], extents, is_by_last=True)
-                pattern = self._levels(shape, order.coordinates(2))
+                if is_by_major:
+                    order = SortedWords([expanded(offsets, count), indices], extents, offsets)
+                else:
+                    order = SortedWords([indices, expanded(offsets, count)], extents, is_by_last=True)
+                if is_by_major and self._is_compressed and not order.has_duplicates:
+                    pattern = [offsets, *order.coordinates(1)]
+                else:
+                    pattern = self._levels(shape, order.coordinates(2))
         return self._packed(shape, pattern, values, order)
 
     def _of_coordinates(self, shape: Shape, coords: Any, values: Any) -> Packed | None:
-        if not (self._is_tree or self._is_list) or (values := self._listed(values)) is None:
-            return None
-        if type(coords) not in (tuple, np.ndarray) or len(coords) != self._rank:
+        is_listed = type(coords) is tuple or (type(coords) is np.ndarray and coords.ndim == 2)
+        if not is_listed or len(coords) != self._rank or (values := self._listed(values)) is None:
             return None
         count, extents = len(values), self._extents(shape)
         verdict, rows = checked_coordinates([coords[each] for each in self._order], extents, count, self._is_narrow)
         if verdict == CANONICAL and self._is_list:
             return self._packed(shape, self._levels(shape, rows), values)
-        if verdict == INVALID or count < FEW_ENTRIES or not (verdict == CANONICAL or fits_words(extents, count)):
+        if verdict == INVALID or not (count if verdict == CANONICAL else _is_sortable(extents, count)):
             return None
         with naming(self._decl.name):
             order = None
@@ -122,11 +129,25 @@ class Intake:
         if not self._block or type(blocks) is not np.ndarray or blocks.shape[1:] != self._block:
             return None
         (segments, rows_left), (extent, columns_left) = map(divmod, shape, self._block)
-        if rows_left or columns_left or len(blocks) > self._most_entries or not element_type(blocks):
+        count, extent = len(blocks), min(extent, self._most_extent)
+        if rows_left or columns_left or count > self._most_entries or not element_type(blocks):
             return None
-        extent = min(extent, self._most_extent)
-        verdict, arrays = checked_compressed(offsets, indices, segments, extent, len(blocks), self._is_narrow)
-        return self._packed(shape, arrays, blocks.ravel()) if verdict == CANONICAL else None
+        verdict, arrays = checked_compressed(offsets, indices, segments, extent, count, self._is_narrow)
+        if verdict == CANONICAL:
+            return self._packed(shape, arrays, blocks.ravel())
+        extents = segments, extent
+        if (
+            verdict == INVALID
+            or blocks.size < FEW_ENTRIES
+            or segments > DType.I32.highest
+            or not fits_words(extents, count)
+        ):
+            return None
+        offsets, indices = arrays
+        with naming(self._decl.name):
+            order = SortedBlocks([expanded(offsets, count), indices], extents, offsets, blocks[0].size)
+            pattern = [offsets, *order.coordinates(1)]
+        return None if order.has_duplicates else self._packed(shape, pattern, blocks.ravel(), order)
 
     def _listed(self, values: Any) -> Array | None:
         """The values, contiguous, if there is room for them and each stands for an entry."""
@@ -150,13 +171,21 @@ class Intake:
         arrays = {}
         for (name, stored, element), array in zip(self._pattern, pattern, strict=True):
             arrays[name] = array.view(element) if array.itemsize == stored.bytes else converted(array, stored)
-        placement = _in_order(len(values)) if order is None else Placement(len(values), order.distinct, order)
+        count = len(values)
+        if order is None:
+            placement = _in_order(count)
+        else:
+            placement = Placement(count, order.distinct if order.has_duplicates else count, order)
         if self._values:
             if order is not None or values.dtype != self._element:
                 with naming(self._decl.name):
                     values = (order.stored_values if order else converted)(values, self._decl.dtype)
             arrays[self._values] = values
         return Packed(shape, arrays, {count: len(arrays[name]) for count, name in self._counts}, placement)
+
+
+def _is_sortable(extents: Sequence[int], count: int) -> bool:
+    return count >= FEW_ENTRIES and fits_words(extents, count)
 
 
 def _is_shape(shape: Any, rank: int) -> bool:

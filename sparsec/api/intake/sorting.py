@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from sparsec.api.intake.routines import INDEX_TYPES, blocks_for, empty, numbered, routine
-from sparsec.api.intake.values import element_type, rounds_as_numpy
+from sparsec.api.intake.values import converted, element_type, rounds_as_numpy
 from sparsec.ir.types import DType
 from sparsec.runtime.devices.host.pool import thread_count
 from sparsec.runtime.storage.entry_order import Ordering, differences
@@ -77,7 +77,7 @@ class SortedWords(Ordering):
 
     @cached_property
     def permutation(self) -> Array | None:
-        places = self._words & (1 << self._place_bits) - 1
+        places = self._places()
         return places if self.has_duplicates or (places[1:] < places[:-1]).any() else None
 
     @cached_property
@@ -87,6 +87,9 @@ class SortedWords(Ordering):
         is_first = differences([self._words >> self._place_bits], len(self._words))
         is_first[self._bucket_starts[self._bucket_starts < len(is_first)]] = True
         return np.flatnonzero(is_first)
+
+    def _places(self) -> Array:
+        return self._words & (1 << self._place_bits) - 1
 
     def _deal(self, variant: tuple[DType, int], entries: dict[str, Array | int], buckets: int) -> Array:
         """Returns where the buckets start."""
@@ -107,6 +110,25 @@ class SortedWords(Ordering):
 
     def _run(self, kernel: str, *variant: object, **arguments: Array | int) -> int:
         return routine(f"sorting.{kernel}", *variant)(self._blocks, **self._arguments, **arguments)
+
+
+class SortedBlocks(SortedWords):
+    """The order of the values in the blocks of unsorted rows. It serves only if no block has a duplicate."""
+
+    def __init__(self, rows: Sequence[Array], extents: Sequence[int], offsets: Array, size: int) -> None:
+        super().__init__(rows, extents, offsets)
+        self._size = size
+
+    def stored_values(self, values: Array, dtype: DType) -> Array:
+        values = converted(values.ravel(), dtype)
+        stored = empty(len(values), values.dtype)
+        assert len(values) == self.distinct * self._size
+        self._run("list_blocks", dtype, self._size, values=values, stored=stored)
+        return stored
+
+    @cached_property
+    def permutation(self) -> Array:
+        return np.add.outer(self._places() * self._size, np.arange(self._size)).ravel()
 
 
 def _bits(extent: int) -> int:

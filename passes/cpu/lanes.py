@@ -82,7 +82,7 @@ def in_stages(loop: For, widths: Sequence[int], element: DType, names: Names) ->
 def first_lanes(loop: For, first: Expr, count: Expr, lanes: int, element: DType, names: Names) -> Body:
     """`count` iterations from `first`, as vectors of at least that many `lanes`."""
     code = Builder(names)
-    mask = code.let("mask", _lanes_below(count, lanes, element))
+    mask = code.let("mask", lanes_below(count, lanes, element))
 
     def in_pieces(node: Node) -> Tree:
         return _stored_in_pieces(node, count, names) if isinstance(node, Store) and node.mask == mask else node
@@ -133,7 +133,7 @@ def overrunning(loop: For, lanes: int, element: DType, names: Names) -> Body:
     with code.loop(loop.var.name, whole, unroll=1, most_trips=loop.most_trips) as start:
         code.add(*one_step(loop, start, lanes, names), Set(first, start + lanes))
     with code.when(first <= segment.total - lanes):
-        mask = code.let("mask", _lanes_below(stop - first, lanes, element))
+        mask = code.let("mask", lanes_below(stop - first, lanes, element))
         code.add(*rewrite(one_step(loop, first, lanes, names), lambda node: _dropping_lanes(node, mask)))
     with code.otherwise():
         code.add(names.refreshed(replace(loop, domain=Range(first, stop), unroll=1, most_trips=lanes)))
@@ -155,7 +155,7 @@ def not_unrolled(node: Node) -> Node:
     return replace(node, unroll=1) if isinstance(node, For) and not isinstance(node.domain.stop, Const) else node
 
 
-def _lanes_below(count: Expr, lanes: int, element: DType) -> Expr:
+def lanes_below(count: Expr, lanes: int, element: DType) -> Expr:
     """Compared at the width of the data, the mask needs no shuffling."""
     of = DType.I64 if element.real.bytes == 8 else DType.I32
     return Pack(tuple(Const(lane, of) for lane in range(lanes))) < Broadcast(cast(count, of), lanes)

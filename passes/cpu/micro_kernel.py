@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import product
 from math import gcd
 
-from sparsec.ir.loop import Broadcast, Extract, Load, Range, Scratch, Set, Store
+from sparsec.ir.loop import Body, Broadcast, Extract, For, If, Iterations, Load, Prefetch, Range, Scratch, Set, Store
 from sparsec.ir.monoids import Monoid
-from sparsec.ir.scalar import FALSE, TRUE, ZERO, Expr, cast, ceil_div, lift
+from sparsec.ir.scalar import FALSE, TRUE, ZERO, Expr, cast, constant, lift, minimum, select
 from sparsec.ir.storage import Space
 from sparsec.ir.tiles import (
     Cooperative,
@@ -23,48 +27,67 @@ from sparsec.ir.tiles import (
 )
 from sparsec.ir.types import with_lanes
 from sparsec.passes.builder import Builder
+from sparsec.passes.cpu.lanes import in_stages, lanes_below
+from sparsec.passes.schedule.cleanup import without_dead_code
+from sparsec.passes.schedule.vectorize import obstacle
 from sparsec.passes.schedule.wide_totals import WideTotals
-from sparsec.passes.tiles.cursors import Cursor, SlotCursor, ViewCursor, cursor, packed, step
+from sparsec.passes.tiles.cursors import Cursor, Place, SlotCursor, ViewCursor, cursor, packed, step
 from sparsec.passes.tiles.epilogue import store_element
 from sparsec.passes.tiles.resources import micro_tile
 from sparsec.passes.tiles.unit import Unit
+from sparsec.targets.host import CACHE_LINE
 from sparsec.targets.target import Target
+
+_ROWS_AHEAD = 8
+"""A tile's rows are too short for the hardware to read ahead."""
+_UNROLLED, _MOST_LINES = 2, 4
 
 
 def pack(b: Builder, copy: TileCopy, target: Target) -> None:
-    """Patch by patch, along the source's rows. Unless the copy is `full`, it ends with the last panel that is used."""
+    """Patch by patch, along the source's rows. Unless the copy is `full`, it ends with the last patch that is used."""
     view, ring, minor = copy.source, copy.target.ring, copy.target.minor
     lanes = gcd(ring.panel, target.product_vector_bytes // ring.buffer.element.bytes)
     # A copy that transposes reads a square, so that its loads are vectors too.
     patch = step(minor, lanes, 1 if view.minor == minor else gcd(lanes, view.shape[1 - minor]))
     stops = [lift(view.shape[side]) if copy.full else b.let("inside", view.inside(side)) for side in (0, 1)]
-    stops[minor] = ceil_div(stops[minor], ring.panel) * ring.panel
     domains = [Range(ZERO, stops[side], lift(patch[side])) for side in (0, 1)]
-    with b.loop("outer", domains[1 - view.minor]) as outer, b.loop("inner", domains[view.minor]) as inner:
+    with (
+        _outlined(b),
+        b.loop("outer", domains[1 - view.minor], unroll=1) as outer,
+        b.loop("inner", domains[view.minor], unroll=1) as inner,
+    ):
         place = (outer, inner) if view.minor else (inner, outer)
         source, slot = ViewCursor(b, view, place), SlotCursor(b, copy.target, place)
-        rows = [step(minor, 0, row) for row in range(patch[1 - minor])]
-        indices, stored = [slot.index(by) for by in rows], with_lanes(ring.buffer.element, lanes)
-        with b.when(source.is_inside((patch[0] - 1, patch[1] - 1))):
-            elements = _read_patch(b, source, view, patch)
-            for row, index in enumerate(indices):
-                vector = packed([elements[step(minor, lane, row)] for lane in range(lanes)])
-                b.add(Store(ring.buffer, index, cast(vector, stored)))
-        with b.otherwise(), b.loop("element", patch[0] * patch[1], unroll=1) as element:
-            at = place[0] + element // patch[1], place[1] + element % patch[1]
-            value = cast(ViewCursor(b, view, at).element(), ring.buffer.element)
-            b.add(Store(ring.buffer, SlotCursor(b, copy.target, at).index((0, 0)), value))
+        elements, stored = _read_patch(b, source, view, patch), with_lanes(ring.buffer.element, lanes)
+        if view.is_contiguous:
+            b.add(Prefetch(view.buffer, source.index(step(view.minor, 0, _ROWS_AHEAD))))
+        for row in range(patch[1 - minor]):
+            vector = packed([elements[step(minor, lane, row)] for lane in range(lanes)])
+            b.add(Store(ring.buffer, slot.index(step(minor, 0, row)), cast(vector, stored)))
 
 
 def _read_patch(b: Builder, source: ViewCursor, view: TileView, patch: Shape) -> dict[Shape, Expr]:
-    elements: dict[Shape, Expr] = {}
-    length = patch[view.minor] if view.is_contiguous else 1
-    for row in range(patch[1 - view.minor]):
-        for first in range(0, patch[view.minor], length):
-            run = b.let("run", Load(view.buffer, source.index(step(view.minor, first, row)), lanes=length))
-            for lane in range(length):
-                elements[step(view.minor, first + lane, row)] = Extract(run, lane) if length > 1 else run
-    return elements
+    """What lies beyond the array is zero."""
+    minor, length = view.minor, patch[view.minor]
+    if not view.is_contiguous or length == 1:
+        return {by: b.let("element", source.element(by)) for by in product(range(patch[0]), range(patch[1]))}
+    starts = [step(minor, 0, row) for row in range(patch[1 - minor])]
+    runs = {by: b.declare("run", constant(0, with_lanes(view.element, length))) for by in starts}
+    with b.when(source.is_inside((patch[0] - 1, patch[1] - 1))):
+        b.add(*(Set(run, Load(view.buffer, source.index(by), lanes=length)) for by, run in runs.items()))
+    with b.otherwise():
+        for by, run in runs.items():
+            count = select(source.is_inside_along(1 - minor, by[1 - minor]), source.room[minor], 0)
+            b.add(Set(run, Load(view.buffer, source.index(by), lanes_below(count, length, view.element), length)))
+    return {step(minor, lane, by[1 - minor]): Extract(run, lane) for by, run in runs.items() for lane in range(length)}
+
+
+@contextmanager
+def _outlined(b: Builder) -> Iterator[None]:
+    """For a loop."""
+    with b.nested() as body:
+        yield
+    b.add(*(replace(each, is_outlined=True) if isinstance(each, For) else each for each in body))
 
 
 class HostUnit(Unit):
@@ -79,10 +102,10 @@ class HostUnit(Unit):
         self.loaded: dict[Operand, Tile] = {}
 
     def fill(self, fill: Fill, operands: list[Cooperative]) -> None:
-        self.b.add(Scratch(self.sums, self.shape[0] * self.shape[1], 64))
-        used = [ceil_div(self.result.inside(side), self.micro[side]) * self.micro[side] for side in (0, 1)]
-        with self.b.loop("row", used[0]) as row, self.b.loop("column", used[1]) as column:
-            self.b.add(Store(self.sums, row * self.shape[1] + column, fill.value))
+        """The first product takes the place of the zeros."""
+        assert fill.value == constant(0, self.summed)
+        self.b.add(Scratch(self.sums, self.shape[0] * self.shape[1], CACHE_LINE))
+        self.has_sums = self.b.declare("has_sums", FALSE)
 
     def load(self, load: LoadTile) -> None:
         self.loaded[load.target] = load.source
@@ -91,27 +114,64 @@ class HostUnit(Unit):
         return operand if isinstance(operand, Slot | TileView) else self.loaded[operand]
 
     def multiply(self, product: MultiplyAccumulate) -> None:
-        b, (rows, columns) = self.b, self.micro
-        bounds = [b.let("bound", each) for each in product.bounds or map(lift, (*self.shape, product.depth))]
-        # The right operand's panel stays in the nearest cache while the left one passes by.
+        """A few rows of the left operand stay in the nearest cache while the right one passes by."""
+        b, (rows, columns), left = self.b, self.micro, self._tile(product.left)
+        height, width, depth = (
+            b.let("bound", each) for each in product.bounds or map(lift, (*self.shape, product.depth))
+        )
+        if isinstance(left, TileView):
+            height, depth = (
+                b.let("bound", minimum(most, left.inside(side))) for side, most in enumerate((height, depth))
+            )
         with (
-            b.loop("column", Range(ZERO, bounds[1], lift(columns))) as column,
-            b.loop("row", Range(ZERO, bounds[0], lift(rows))) as row,
+            _outlined(b),
+            b.loop("row", Range(ZERO, height, lift(rows)), unroll=1) as row,
+            b.loop("column", Range(ZERO, width, lift(columns)), unroll=1) as column,
         ):
-            first = b.let("first", row * self.shape[1] + column)
-            places = [(down, across) for down in range(rows) for across in range(0, columns, self.lanes)]
-            indices = {(down, across): first + (down * self.shape[1] + across) for down, across in places}
-            sums = {by: b.declare("sum", Load(self.sums, index, lanes=self.lanes)) for by, index in indices.items()}
-            with b.loop("depth", bounds[2], unroll=1) as depth:
-                left = cursor(b, self._tile(product.left), (row, depth))
-                right = cursor(b, self._tile(product.right), (column, depth))
-                rights = {across: self._vector(right, across) for across in range(0, columns, self.lanes)}
-                for down in range(rows):
-                    factor = b.let("factor", cast(left.element((down, 0)), self.summed))
-                    factor = Broadcast(factor, self.lanes) if self.lanes > 1 else factor
-                    for at, each in rights.items():
-                        b.add(Set(sums[down, at], Monoid.SUM.combine(sums[down, at], factor * each)))
-            b.add(*(Store(self.sums, indices[by], total) for by, total in sums.items()))
+            if isinstance(left, TileView) and left.minor == 1 and self.lanes > 1:
+                self._prefetch(left, row + rows, column // columns)
+            choice: Body = ()
+            for wide in range(self.lanes, columns + 1, self.lanes):
+                with b.nested() as body:
+                    self._multiply_in_registers(product, (row, column), wide, depth)
+                choice = (If(width - column > wide - self.lanes, tuple(body), choice),) if choice else tuple(body)
+            b.add(*choice)
+        b.add(Set(self.has_sums, TRUE))
+
+    def _prefetch(self, left: TileView, row: Expr, turn: Expr) -> None:
+        """Each turn across the tile fetches a part of the rows that come next."""
+        line, turns = CACHE_LINE // left.element.bytes, self.shape[1] // self.micro[1]
+        lines = min(-(-left.shape[1] // (line * turns)), _MOST_LINES)
+        first = ViewCursor(self.b, left, (row, turn * (lines * line)))
+        places = product(range(self.micro[0]), range(0, lines * line, line))
+        self.b.add(*(Prefetch(left.buffer, first.index(by)) for by in places))
+
+    def _multiply_in_registers(self, product: MultiplyAccumulate, place: Place, columns: int, depth: Expr) -> None:
+        b, (row, column), zero = self.b, place, constant(0, with_lanes(self.summed, self.lanes))
+        places = [(down, across) for down in range(self.micro[0]) for across in range(0, columns, self.lanes)]
+        first = b.let("first", row * self.shape[1] + column)
+        indices = {(down, across): first + (down * self.shape[1] + across) for down, across in places}
+        sums = {by: b.declare("sum", zero) for by in places}
+        with b.when(self.has_sums):
+            b.add(*(Set(sums[by], Load(self.sums, index, lanes=self.lanes)) for by, index in indices.items()))
+        with b.loop("depth", depth, unroll=_UNROLLED if columns == self.micro[1] > 1 else 1) as deep:
+            right = cursor(b, self._tile(product.right), (column, deep))
+            rights = {across: self._vector(right, across) for across in range(0, columns, self.lanes)}
+            for down, element in enumerate(self._factors(self._tile(product.left), row, deep)):
+                factor = b.let("factor", cast(element, self.summed))
+                factor = Broadcast(factor, self.lanes) if self.lanes > 1 else factor
+                for at, each in rights.items():
+                    b.add(Set(sums[down, at], Monoid.SUM.combine(sums[down, at], factor * each)))
+        b.add(*(Store(self.sums, indices[by], total) for by, total in sums.items()))
+
+    def _factors(self, left: Tile, row: Expr, depth: Expr) -> list[Expr]:
+        """Beyond an array its last row is read again, into sums that are not stored."""
+        downs = range(self.micro[0])
+        if isinstance(left, Slot):
+            first = cursor(self.b, left, (row, depth))
+            return [first.element((down, 0)) for down in downs]
+        places = [(minimum(row + down, left.inside(0) - 1) if down else row, depth) for down in downs]
+        return [Load(left.buffer, ViewCursor(self.b, left, place).index((0, 0))) for place in places]
 
     def _vector(self, right: Cursor, across: int) -> Expr:
         vector = packed(right.run((across, 0), 0, self.lanes))
@@ -124,10 +184,15 @@ class HostUnit(Unit):
         totals.flush(self.sums, self.shape[0] * self.shape[1], is_first, TRUE if is_last else FALSE)
 
     def store(self, store: StoreTile) -> None:
-        minor = store.target.minor
-        with (
-            self.b.loop("outer", store.target.inside(1 - minor)) as outer,
-            self.b.loop("inner", store.target.inside(minor)) as inner,
-        ):
-            row, column = (outer, inner) if minor else (inner, outer)
-            store_element(self.b, store, (row, column), Load(self.sums, row * self.shape[1] + column))
+        b, minor, row_code = self.b, store.target.minor, Builder(self.b.names)
+        counts = [b.let("inside", store.target.inside(side)) for side in (0, 1)]
+        with b.when(~self.has_sums, is_rare=True), b.loop("sum", self.shape[0] * self.shape[1]) as each:
+            b.add(Store(self.sums, each, constant(0, self.summed)))
+        with _outlined(b), b.loop("outer", counts[1 - minor], unroll=1) as outer:
+            with row_code.loop("inner", counts[minor], Iterations.PARALLEL) as inner:
+                row, column = (outer, inner) if minor else (inner, outer)
+                store_element(row_code, store, (row, column), Load(self.sums, row * self.shape[1] + column))
+            (loop,) = without_dead_code(row_code.body)
+            assert isinstance(loop, For)
+            is_vector = self.lanes > 1 and not obstacle(loop)
+            b.add(*in_stages(loop, [self.lanes], self.summed, b.names) if is_vector else (loop,))

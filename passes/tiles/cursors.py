@@ -69,7 +69,7 @@ class ViewCursor(Cursor):
         first = Offset(view.origin, view.extents).flattened()
         moved = [cast(place[side], INDEX) * self._strides[side] for side in (0, 1)]
         self._start = b.let("start", first + (moved[0] + moved[1]))
-        self._room = [b.let("room", cast(view.inside(s), DType.I32) - cast(place[s], DType.I32)) for s in (0, 1)]
+        self.room = [b.let("room", cast(view.inside(s), DType.I32) - cast(place[s], DType.I32)) for s in (0, 1)]
 
     def index(self, by: Shape) -> Expr:
         return self._start + (self._strides[0] * by[0] + self._strides[1] * by[1])
@@ -78,7 +78,7 @@ class ViewCursor(Cursor):
         return self.is_inside_along(0, by[0]) & self.is_inside_along(1, by[1])
 
     def is_inside_along(self, side: int, by: int) -> Expr:
-        return self._room[side] > by
+        return self.room[side] > by
 
     def run(self, by: Shape, side: int, count: int) -> list[Expr]:
         return self._one_by_one(by, side, count)

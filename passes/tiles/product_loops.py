@@ -9,6 +9,7 @@ from sparsec.ir.loop import Body, Iterations, LevelWalk, Range, coordinate_at
 from sparsec.ir.scalar import (
     TRUE,
     ZERO,
+    Const,
     Expr,
     all_of,
     cast,
@@ -74,18 +75,31 @@ class TiledProduct:
         self.left, self.selector = left.access, left.selector
         shape = sizes.rows, sizes.columns
         self.accumulator = Cooperative(names.fresh("sum"), contraction.summed_type, shape, Use.ACCUMULATOR)
+        self.lengths: dict[Index, Expr] = {}
+        """For the row and the column, if tiles are cut shorter than their `sizes`."""
 
     def body(self) -> Body:
         c, b = self.contraction, self.b
-        with b.loop("tile", tile_count(c, self.sizes), Iterations.PARALLEL) as tile:
+        with b.loop("tile", self.tiles, Iterations.PARALLEL) as tile:
             corner = self._corner(tile)
             b.add(Fill(self.accumulator, constant(0, c.summed_type)))
-            found = self._sum_blocks(corner) if c.blocks else self._sum_dense(corner)
-            result = result_of(c.statement)
-            target = _view(result.tensor.name, result, corner, (c.row, c.column), self.accumulator.shape)
-            point = {**corner, c.row: Coordinate(0), c.column: Coordinate(1)}
-            b.add(StoreTile(target, self.accumulator, self._epilogue(point, found)))
+            self._store(corner, self._sum_blocks(corner) if c.blocks else self._sum_dense(corner))
         return b.body
+
+    @property
+    def tiles(self) -> Expr:
+        return tile_count(self.contraction, self._sides)
+
+    @property
+    def _sides(self) -> tuple[Expr | int, Expr | int]:
+        c = self.contraction
+        return self.lengths.get(c.row, self.sizes.rows), self.lengths.get(c.column, self.sizes.columns)
+
+    def _store(self, corner: Point, found: Expr) -> None:
+        c = self.contraction
+        target = self._view(result_of(c.statement), corner, (c.row, c.column), self.accumulator.shape)
+        point = {**corner, c.row: Coordinate(0), c.column: Coordinate(1)}
+        self.b.add(StoreTile(target, self.accumulator, self._epilogue(point, found)))
 
     def _epilogue(self, point: Point, found: Expr) -> Expr:
         """The statement's value, as a function of the accumulated element. `found` says if the sum met a block."""
@@ -101,8 +115,8 @@ class TiledProduct:
         return Emitter(self.b, ()).value(statement.value, scope)
 
     def _corner(self, tile: Expr) -> Point:
-        c, b = self.contraction, self.b
-        rows, columns = ceil_div(c.row.extent, self.sizes.rows), ceil_div(c.column.extent, self.sizes.columns)
+        c, b, (down, across) = self.contraction, self.b, self._sides
+        rows, columns = ceil_div(c.row.extent, down), ceil_div(c.column.extent, across)
         number, rows, columns = (cast(count, DType.U32) for count in (tile, rows, columns))  # Wider division is slow.
         corner = {}
         if c.batch:
@@ -114,8 +128,8 @@ class TiledProduct:
             top = b.let("top", number // (columns * BAND) * BAND)
             height, place = b.let("height", minimum(rows - top, BAND)), b.let("place", number - top * columns)
             row, column = top + place % height, place // height
-        corner[c.row] = b.let(c.row.name, cast(row, INDEX) * self.sizes.rows)
-        corner[c.column] = b.let(c.column.name, cast(column, INDEX) * self.sizes.columns)
+        corner[c.row] = b.let(c.row.name, cast(row, INDEX) * down)
+        corner[c.column] = b.let(c.column.name, cast(column, INDEX) * across)
         return corner
 
     @property
@@ -135,7 +149,8 @@ class TiledProduct:
             if self.selector:
                 self._multiply(point, *self._held_views(point[c.row], start))
             else:
-                self._multiply(point, _view(c.left.tensor.name, self.left, point, (c.row, c.depth), (rows, depth)))
+                left = self._view(self.left, point, (c.row, c.depth), (rows, depth))
+                self._multiply(point, replace(left, tensor=c.left.tensor.name))
         return TRUE
 
     def _held_views(self, row: Expr, start: Expr) -> tuple[TileView, TileView]:
@@ -175,12 +190,13 @@ class TiledProduct:
 
     def _multiply(self, point: Point, left: TileView, selector: TileView | None = None) -> None:
         c = self.contraction
-        right = _view(c.right.tensor.name, c.right, point, (c.column, c.depth), self.sizes[1:])
+        right = self._view(c.right, point, (c.column, c.depth), self.sizes[1:])
         bounds = (left.inside(0), right.inside(0), right.inside(1))
         self.b.add(MultiplyAccumulate(self.accumulator, left, right, selector, bounds))
 
-
-def _view(name: str, access: Access, point: Point, sides: tuple[Index, Index], shape: Shape) -> TileView:
-    order = storage_order(access)
-    extents, origin = tuple(index.extent for index in order), tuple(point[index] for index in order)
-    return TileView(name, access.tensor.values, extents, origin, (order.index(sides[0]), order.index(sides[1])), shape)
+    def _view(self, access: Access, point: Point, sides: tuple[Index, Index], shape: Shape) -> TileView:
+        order, tensor = storage_order(access), access.tensor
+        extents, origin = tuple(index.extent for index in order), tuple(point[index] for index in order)
+        axes = order.index(sides[0]), order.index(sides[1])
+        lengths = tuple(self.lengths.get(side, Const(size)) for side, size in zip(sides, shape, strict=True))
+        return TileView(tensor.name, tensor.values, extents, origin, axes, shape, lengths if self.lengths else ())

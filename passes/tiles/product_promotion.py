@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from math import gcd
+from math import gcd, lcm
 
 from sparsec.diagnostics import did_you_mean
 from sparsec.ir.loop import Barrier, Kernel
@@ -31,6 +31,8 @@ class ProductPromotion:
 
     def rewrite(self, kernel: Kernel, space: Space, target: Target, names: Names) -> Outcome:
         views = self._chosen_views(kernel)
+        if target.block_threads == 1 and not self.operands and len(views) > 1 and _streams(views[Use.LEFT], kernel):
+            del views[Use.LEFT]
         if target.register_file and space is Space.PRIVATE:
             return _hold_in_registers(kernel, target, names)
         jointly = Copy.COOPERATIVE in target.copies
@@ -75,9 +77,18 @@ class ProductPromotion:
             panel = gcd(view.shape[minor], WIDEST_PANEL // element.bytes)
         else:
             element, alignment, panel = sums.element, self.alignment, view.shape[minor]
+            lanes = target.product_vector_bytes // element.bytes
+            rows, columns = micro_tile(sums.shape, lanes, target)
             if use is Use.RIGHT:  # In the order in which the micro-kernel reads it.
-                minor, panel = 0, micro_tile(sums.shape, target.product_vector_bytes // element.bytes, target)[1]
+                minor, panel = 0, columns
+            elif minor == 0:
+                panel = gcd(panel, lcm(rows, lanes))
         return Ring(names.buffer(f"{view.tensor}.tile", element, space), view.shape, minor, panel, alignment)
+
+
+def _streams(left: TileView, kernel: Kernel) -> bool:
+    """Whether a micro-kernel can read its few rows where they lie, and finish with them while they are cached."""
+    return left.is_contiguous and left.minor == 1 and left.element is product_of(kernel).accumulator.element
 
 
 def _hold_in_registers(kernel: Kernel, target: Target, names: Names) -> Outcome:

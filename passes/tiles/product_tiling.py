@@ -23,6 +23,7 @@ from sparsec.passes.tiles.division import TENSOR_CORE_ROUNDINGS
 from sparsec.passes.tiles.kernel_pass import Outcome
 from sparsec.passes.tiles.preparation import Preparation
 from sparsec.passes.tiles.product_loops import LeftOperand, TiledProduct
+from sparsec.passes.tiles.task_product import TaskProduct
 from sparsec.targets.target import Copy, Target
 
 _SHALLOW = LONGEST_CHAIN // TENSOR_CORE_ROUNDINGS * 16
@@ -45,10 +46,16 @@ def tile_product(
     preparation = Preparation(kernel, names, Copy.COOPERATIVE in target.copies)
     left = LeftOperand.prepared(contraction.left, sizes.has_selector(contraction, target), preparation)
 
+    def spelling(tile: sizes.Sizes) -> str:
+        return ",".join(f"{index}:{size}" for index, size in zip(indices, tile, strict=True))
+
     def variant(name: str, tile: sizes.Sizes, schedule: TileSchedule) -> tuple[Kernel, str]:
         body = TiledProduct(contraction, left, tile, names).body()
-        described = ",".join(f"{index}:{size}" for index, size in zip(indices, tile, strict=True))
-        return replace(kernel, name=name, body=body, schedule=schedule), described
+        return replace(kernel, name=name, body=body, schedule=schedule), spelling(tile)
+
+    if target.block_threads == 1 and not given and not contraction.blocks:
+        what = f"multiplies tiles of up to {spelling(chosen)}; a deep product with few tiles is cut along its depth"
+        return (*preparation.steps, *TaskProduct(contraction, left, chosen, names).steps(kernel)), what
 
     is_small, small = sizes.smaller(contraction, chosen)
     is_small = FALSE if given or target.costs.processors == 1 else is_small

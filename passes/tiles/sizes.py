@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import gcd
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ NARROWEST = 8
 SMALL_SIDE = 64
 ENOUGH_TILES = 96
 """Fewer leave much of a large GPU idle."""
+_CACHED_ROW_BYTES = 768
 
 
 class Sizes(NamedTuple):
@@ -72,8 +73,8 @@ def smaller(contraction: Tileable, sizes: Sizes) -> tuple[Expr, Sizes]:
     return any_of([*is_narrow, tile_count(contraction, sizes) * 2 <= PROCESSORS]), small
 
 
-def tile_count(contraction: Tileable, sizes: Sizes) -> Expr:
-    rows, columns = ceil_div(contraction.row.extent, sizes.rows), ceil_div(contraction.column.extent, sizes.columns)
+def tile_count(contraction: Tileable, sides: Sequence[Expr | int]) -> Expr:
+    rows, columns = ceil_div(contraction.row.extent, sides[0]), ceil_div(contraction.column.extent, sides[1])
     return product(index.extent for index in contraction.batch) * rows * columns
 
 
@@ -136,8 +137,8 @@ def _spread(sizes: Sizes, contraction: Tileable) -> Sizes:
 
 
 def _in_cache(contraction: Tileable, target: Target) -> Sizes:
-    # The three tiles together stay within a 512 KiB cache. Multiples of 3 suit the micro-kernels.
-    side = 192 if contraction.summed_type.bytes == 4 else 144 if target.product_vector_bytes < 64 else 96
+    """The right operand's tile stays in a cache of 512 KiB while the others pass. Multiples of 3 suit micro-kernels."""
+    columns = _CACHED_ROW_BYTES // max(contraction.summed_type.bytes, 4)
     if blocks := contraction.blocks:
-        return Sizes(gcd(blocks.rows, 96), side, gcd(blocks.depth, 128))
-    return Sizes(side, side, side)
+        return Sizes(gcd(blocks.rows, 96), columns, gcd(blocks.depth, 128))
+    return Sizes(384, columns, 256)

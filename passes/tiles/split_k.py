@@ -7,8 +7,9 @@ from dataclasses import replace
 from sparsec.ir.loop import Accumulate, Accumulator, Body, Iterations, Kernel, Load, Offset, Range, Store
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import substitute
-from sparsec.ir.scalar import FALSE, TRUE, Const, Expr, cast, ceil_div, constant, maximum, minimum, product
+from sparsec.ir.scalar import FALSE, TRUE, Const, Expr, cast, ceil_div, constant, lift, maximum, minimum, product
 from sparsec.ir.steps import Steps
+from sparsec.ir.storage import Buffer
 from sparsec.ir.tensor import Index
 from sparsec.ir.tiles import Element, Fill, StoreTile, TileSchedule, TileView
 from sparsec.ir.types import INDEX, DType
@@ -16,7 +17,7 @@ from sparsec.passes.analysis.layouts import result_of, storage_order
 from sparsec.passes.builder import Builder, Names
 from sparsec.passes.step_builder import StepBuilder
 from sparsec.passes.tiles.admission import Tileable
-from sparsec.passes.tiles.product_loops import LeftOperand, TiledProduct
+from sparsec.passes.tiles.product_loops import LeftOperand, Point, TiledProduct
 from sparsec.passes.tiles.sizes import Sizes, tile_count
 
 _BLOCKS, _MOST_TILES = 256, 64
@@ -43,7 +44,10 @@ def is_narrow(contraction: Tileable) -> Expr:
 
 def in_parts(kernel: Kernel, contraction: Tileable, left: LeftOperand, sizes: Sizes, names: Names) -> Steps:
     steps = StepBuilder(names, kernel.label)
-    split = _SplitProduct(steps, contraction, left, sizes)
+    split = SplitProduct(contraction, left, sizes, names)
+    wanted = Const(_BLOCKS) // maximum(split.tiles, 1)
+    split.cut(steps, maximum(ceil_div(split.dense_steps, wanted), _fewest_steps(sizes)))
+    split.partials = steps.allocate("partials", product(split.extents), contraction.summed_type)
     schedule = TileSchedule(is_spare=True, is_part=True)
     steps.add(replace(kernel, name=names.fresh(f"{kernel.name}.parts"), body=split.body(), schedule=schedule))
     steps.add(Kernel(names.fresh(f"{kernel.name}.combine"), kernel.label, split.combining()))
@@ -54,18 +58,22 @@ def _fewest_steps(sizes: Sizes) -> int:
     return max(_SHALLOWEST_PART // sizes.depth, _FEWEST_STEPS)
 
 
-class _SplitProduct(TiledProduct):
+class SplitProduct(TiledProduct):
     """Each of the `parts` takes `size` steps, and has a copy of the result in `partials`."""
 
-    def __init__(self, steps: StepBuilder, contraction: Tileable, left: LeftOperand, sizes: Sizes) -> None:
-        super().__init__(contraction, left, sizes, steps.names)
-        self.tiles, self.order = tile_count(contraction, sizes), storage_order(result_of(contraction.statement))
-        wanted = Const(_BLOCKS) // maximum(self.tiles, 1)
-        size = maximum(ceil_div(self.dense_steps, wanted), _fewest_steps(sizes))
+    partials: Buffer
+    unroll = 8
+    """Of the loop that adds the parts."""
+
+    def cut(self, steps: StepBuilder, size: Expr) -> None:
+        self.order = storage_order(result_of(self.contraction.statement))
         self.size = steps.define("part_steps", size)
-        self.parts = steps.define("parts", ceil_div(self.dense_steps, self.size))
+        self.parts = steps.define("parts", self._part_count)
         self.extents = (self.parts, *(index.extent for index in self.order))
-        self.partials = steps.allocate("partials", product(self.extents), contraction.summed_type)
+
+    @property
+    def _part_count(self) -> Expr:
+        return ceil_div(self.dense_steps, self.size)
 
     def body(self) -> Body:
         c, b = self.contraction, self.b
@@ -75,16 +83,20 @@ class _SplitProduct(TiledProduct):
             b.add(Fill(self.accumulator, constant(0, c.summed_type)))
             first = b.let("first", part * self.size)
             self._sum_dense(corner, Range(first, b.let("last", minimum(first + self.size, self.dense_steps))))
-            origin, axes = (part, *map(corner.__getitem__, self.order)), (self._axis(c.row), self._axis(c.column))
-            target = TileView(self.partials.name, self.partials, self.extents, origin, axes, self.accumulator.shape)
-            b.add(StoreTile(target, self.accumulator, Element(c.summed_type)))
+            self._store_part(corner, part)
         return b.body
+
+    def _store_part(self, corner: Point, part: Expr) -> None:
+        c, partials, lengths = self.contraction, self.partials, tuple(map(lift, self._sides)) if self.lengths else ()
+        origin, axes = (part, *map(corner.__getitem__, self.order)), (self._axis(c.row), self._axis(c.column))
+        target = TileView(partials.name, partials, self.extents, origin, axes, self.accumulator.shape, lengths)
+        self.b.add(StoreTile(target, self.accumulator, Element(c.summed_type)))
 
     def combining(self) -> Body:
         c, b, length = self.contraction, Builder(self.b.names), product(self.extents[1:])
         self.b, total = b, Accumulator(b.names.var("sum", c.summed_type), Monoid.SUM)
         with b.loop("point", length, Iterations.PARALLEL) as place:
-            with b.reduce(total), b.loop("part", self.parts, unroll=8, most_trips=_BLOCKS) as part:
+            with b.reduce(total), b.loop("part", self.parts, unroll=self.unroll, most_trips=_BLOCKS) as part:
                 b.add(Accumulate(total, Load(self.partials, Offset((part, place), (self.parts, length)))))
             value = self._epilogue(b.unravel(place, self.order), TRUE)
             b.add(Store(c.statement.target.values, place, value))

@@ -44,7 +44,10 @@ class TileSchedule(Node, place=Place.KERNEL, last_form=Form.LOOP):
 
 @dataclass(frozen=True)
 class TileView(Node, place=Place.KERNEL, last_form=Form.LOOP):
-    """A tile of a row-major array of `extents`, from `origin` along two `axes`. Beyond the array it reads as zero."""
+    """A tile of a row-major array of `extents`, from `origin` along two `axes`. Beyond the array it reads as zero.
+
+    A CPU's tile may be cut to `lengths` that are known only as the program runs.
+    """
 
     tensor: str
     buffer: Buffer
@@ -52,6 +55,7 @@ class TileView(Node, place=Place.KERNEL, last_form=Form.LOOP):
     origin: tuple[Expr, ...]
     axes: tuple[int, int]
     shape: Shape
+    lengths: tuple[Expr, ...] = ()
 
     @property
     def element(self) -> DType:
@@ -72,7 +76,7 @@ class TileView(Node, place=Place.KERNEL, last_form=Form.LOOP):
     def inside(self, side: int) -> Expr:
         """How much of that side lies within the array."""
         axis = self.axes[side]
-        return minimum(self.extents[axis] - self.origin[axis], self.shape[side])
+        return minimum(self.extents[axis] - self.origin[axis], (self.lengths or self.shape)[side])
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from sparsec.passes.base import Declined, Remarks
 from sparsec.passes.builder import Names
 from sparsec.passes.frontiers.activity import activity_of
 from sparsec.passes.frontiers.elements import State
+from sparsec.passes.frontiers.head_start import HeadStart
 from sparsec.passes.frontiers.orientations import Orientation
 from sparsec.passes.frontiers.pushing import LIST_TYPE, Pushing
 from sparsec.passes.frontiers.rounds import round_of
@@ -71,7 +72,8 @@ def with_frontier(
     steps.add(*round_.invariants, test)
     pushing = _pushing(State.of(activity, holds, names), names)
     warning = None if repeat.condition is None else exhaustion_warning(repeat)
-    Switching(steps, pushing, repeat.count, limit, {*program.arguments, *program.constants}).write(warning)
+    head_start = HeadStart.of(pushing.state) if names.target.subgroup == 1 else None
+    Switching(steps, pushing, repeat.count, limit, {*program.arguments, *program.constants}, head_start).write(warning)
     written = {statement.target for statement in statements}
     steps.add(
         *(twin.emptied(point, steps.label) for each, twin in twins.items() if each in written and each.name in live)
@@ -80,6 +82,8 @@ def with_frontier(
         remarks.costs[statement.label] = f"what changes while that is little, and else {cost_of(statement)}"
     for flow in activity.flows:
         remarks.applied(flow.product.label, f"while the frontier is small, it pushes {flow.push.value}")
+    if head_start:
+        remarks.applied(REPEAT_LABEL, f"with rounds to spare, it sweeps {head_start.labels.tensor.name} in place first")
     updated = ", ".join(dict.fromkeys(statement.target.name for statement in vectors))
     remarks.applied(REPEAT_LABEL, f"a round with a small frontier computes {updated} only there, in place")
     return steps.steps

@@ -24,6 +24,7 @@ from sparsec.ir.tensor import REPEAT_LABEL, Assign
 from sparsec.ir.types import INDEX
 from sparsec.passes.frontiers.dense_rounds import LISTENERS, REPORT, advance_all, survey
 from sparsec.passes.frontiers.elements import HOLDS, UPSETS, WORK, WORK_OF_ELEMENT
+from sparsec.passes.frontiers.head_start import HeadStart
 from sparsec.passes.frontiers.orientations import Orientation
 from sparsec.passes.frontiers.pushing import Course, Pushing
 from sparsec.passes.step_builder import StepBuilder
@@ -47,9 +48,15 @@ class Switching:
     """
 
     def __init__(
-        self, steps: StepBuilder, pushing: Pushing, count: Expr, limit: int | None, arguments: set[TensorDecl]
+        self,
+        steps: StepBuilder,
+        pushing: Pushing,
+        count: Expr,
+        limit: int | None,
+        arguments: set[TensorDecl],
+        head_start: HeadStart | None,
     ) -> None:
-        self.steps, self.pushing, self.arguments = steps, pushing, arguments
+        self.steps, self.pushing, self.arguments, self.head_start = steps, pushing, arguments, head_start
         self.size, self.entries = pushing.size, steps.define("entries", self._entries())
         dense_work = steps.define("dense_work", self.size + self.entries)
         self.price = dense_work * _DENSE_ROUNDS_A_COPY
@@ -100,6 +107,9 @@ class Switching:
     def _dense_round(self, answers: Buffer) -> None:
         steps, pushing, course = self.steps, self.pushing, self.course
         pushing.pulled.prepare(steps)
+        if self.head_start:
+            with steps.when((course.left >= self.size) & equal(self.is_too_large, 0)):
+                self.head_start.write(steps, pushing.pulled, self.entries)
         pushing.pull(steps, course)
         advance_all(steps, pushing.state, answers)
         steps.add(Define(course.left, course.left - 1), Define(self.is_listed, ZERO))

@@ -1,6 +1,7 @@
 """Rounds on a frontier give the bits of the plain reading, and cost what changed."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -123,6 +124,39 @@ def test_searches_that_pull_by_probes_and_push_without_branches(limit):
         A, W = drawn(size, first), drawn(size, second)
         for source in 0, 1, size // 3:
             assert np.array_equal(kernel(A=A, W=W, source=source), levels(A + (W > 0.5).T, source))
+
+
+LABELS = """kernel k(A: bool[N, N] csr, c: i32[N], rounds: i32) -> (c, n: i32) {{ let more: bool; more = 1; n = 0
+  repeat rounds while more {{ next[i] = {}; more = any(i: {}); c[i] = next[i]; {} }} }}"""
+LEAST = "min(c[i], min(j: c[j] where A[i, j]))"
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        (LEAST, "next[i] < c[i]", "n += 1"),
+        (LEAST, "next[i] < c[i] - 1", ""),
+        (LEAST, "next[i] > c[i]", ""),
+        ("min(c[i], min(j: c[j] - 1 where A[i, j]))", "next[i] < c[i]", ""),
+        ("min(c[i], min(j: c[j] where A[i, j] and c[j] > 5))", "next[i] < c[i]", ""),
+        ("min(j: c[j] where A[i, j])", "next[i] != c[i]", ""),
+    ],
+)
+def test_labels_are_not_swept_where_the_order_would_show(parts):
+    assert "sweeps" not in remarks_on(LABELS.format(*parts))[0]
+
+
+@pytest.mark.parametrize("new", [LEAST, "max(max(j: c[j] where A[i, j] or A[j, i]), c[i])"])
+def test_labels_are_swept_if_the_rounds_cannot_run_out(new):
+    spec, rng = LABELS.format(new, "next[i] != c[i]", ""), np.random.default_rng(0)
+    assert "sweeps" in remarks_on(spec)[0]
+    kernel, plain = sparsec.compile(spec, "cpu"), sparsec.compile(spec, "cpu", pipeline="sparsification")
+    large = scipy.sparse.random_array((40_000, 40_000), density=5e-5, rng=0, format="csr")
+    for graph, counts in (path(30), (5, 29, 30)), (random_graph(60, 2), (2, 60)), (large, (40_000,)):
+        size = graph.shape[0]
+        for labels, rounds in itertools.product((np.arange(size), rng.permutation(size)), counts):
+            inputs = {"A": graph, "c": labels.astype(np.int32), "rounds": rounds}
+            assert outcome(kernel, inputs) == outcome(plain, inputs)
 
 
 def test_a_matrix_that_is_nearly_symmetric_is_not_its_own_transpose():

@@ -14,21 +14,15 @@ from sparsec.ir.steps import Allocate, Branch, Define, Loop, Prepare, Read, Step
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.tensor import Assign
 from sparsec.ir.types import INDEX, DType
+from sparsec.passes.bindings import Bindings
 from sparsec.passes.builder import Builder, Names
-
-BoundTest = Callable[[Sequence[TensorDecl], str], Expr]
-"""Whether these tensors, which the statement with that label reads, are all bound."""
-
-
-def never_bound(tensors: Sequence[TensorDecl], label: str) -> Expr:
-    return FALSE
 
 
 class StepBuilder:
     """Collects the steps that serve the statement `label`. Each `with` opens a kernel or a nested list of steps."""
 
-    def __init__(self, names: Names, label: str, bound_test: BoundTest = never_bound) -> None:
-        self.names, self.label, self.target, self._bound_test = names, label, names.target, bound_test
+    def __init__(self, names: Names, label: str, bindings: Bindings | None = None) -> None:
+        self.names, self.label, self.target, self._bindings = names, label, names.target, bindings
         self._steps: list[Step] = []
 
     @property
@@ -38,9 +32,11 @@ class StepBuilder:
     def add(self, *steps: Step) -> None:
         self._steps += steps
 
-    def is_bound(self, patterns: Sequence[TensorDecl]) -> Expr:
-        """Whether a variant that prepares what follows from these patterns would pay. Never so within a `Prepare`."""
-        return self._bound_test(patterns, self.label)
+    def is_bound(self, patterns: Sequence[TensorDecl], result: TensorDecl | None = None) -> Expr:
+        """Whether it pays to prepare what follows from these patterns, such as the result's. Never in a `Prepare`."""
+        if self._bindings and result:
+            self._bindings.derive(result, patterns)
+        return self._bindings.are_bound(patterns, self.label) if self._bindings else FALSE
 
     def define(self, hint: str, value: Expr | int) -> Var:
         scalar = self.names.var(hint)
@@ -100,12 +96,12 @@ class StepBuilder:
 
     @contextmanager
     def prepare(self) -> Iterator[None]:
-        outer, self._bound_test = self._bound_test, never_bound
+        outer, self._bindings = self._bindings, None
         try:
             with self.nested() as steps:
                 yield
         finally:
-            self._bound_test = outer
+            self._bindings = outer
         self.add(Prepare(tuple(steps)))
 
     @contextmanager

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from sparsec.ir.loop import Kernel
 from sparsec.ir.node import Node, Tree, rewrite_outside
-from sparsec.ir.primitives import Distribute, Longest, Primitive, Scan, Sort, Transpose
+from sparsec.ir.primitives import Distribute, Longest, Primitive, Refill, Scan, Sort, Transpose
 from sparsec.ir.program import Program
 from sparsec.passes.base import Pass, Remarks, Stage
 from sparsec.passes.builder import Names
@@ -63,8 +63,11 @@ class PrimitivesToTasks(LowerPrimitives):
             distribute_by_tasks(out, step)
             return "sorts by counting"
         assert not isinstance(step, Sort | Transpose), "tasks sort by counting"
-        from sparsec.passes.lower.workspaces.cpu_rows import build_rows_on_cpu
+        from sparsec.passes.lower.workspaces.cpu_rows import build_rows_on_cpu, refill_rows
 
+        if isinstance(step, Refill):
+            refill_rows(out, step)
+            return "adds up the values of rows whose coordinates are prepared"
         build_rows_on_cpu(out, step)
         return "builds rows in a dense or hashed workspace for each thread"
 
@@ -87,7 +90,7 @@ class PrimitivesToBlocks(LowerPrimitives):
 
             transpose_by_blocks(out, step)
             return "transposes by a radix sort of whole entries"
-        assert not isinstance(step, Distribute), "blocks sort by radix"
+        assert not isinstance(step, Distribute | Refill), "these are for tasks"
         from sparsec.passes.lower.workspaces.gpu_rows import build_rows_on_gpu
 
         build_rows_on_gpu(out, step)

@@ -6,13 +6,15 @@ prepared along with where each entry comes from, so that a call only gathers the
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from sparsec.ir.encodings import CSR, DCSR
 from sparsec.ir.loop import Load, Store, load_index
-from sparsec.ir.node import find
-from sparsec.ir.scalar import TRUE, Expr, cast
+from sparsec.ir.node import find, substitute
+from sparsec.ir.scalar import FALSE, TRUE, Expr, all_of, cast
 from sparsec.ir.steps import Alias, Allocate, Steps
+from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import Access, Assign, Reduction
 from sparsec.passes.analysis.layouts import is_affordable, result_of, same_layout, storage_order, temporary
@@ -21,6 +23,8 @@ from sparsec.passes.sparsify.direct_conversion import Rows
 from sparsec.passes.sparsify.listings import is_plain, listing_of, store_pattern, unsettled
 from sparsec.passes.sparsify.ordering import Plan, shared_pattern
 from sparsec.passes.step_builder import StepBuilder, first_that_holds
+
+_ROWS_AN_ENTRY = 2
 
 
 def _has_other_layout(access: Access, statement: Assign) -> bool:
@@ -69,7 +73,7 @@ def reorder(steps: StepBuilder, statement: Assign, dense_extents: Collection[Exp
                 steps.add(Alias(target.values, values))
         return tuple(added)
 
-    steps.add(*first_that_holds([(steps.is_bound([pattern]), gathering), (TRUE, moving)]))
+    steps.add(*first_that_holds([(steps.is_bound([pattern], target), gathering), (TRUE, moving)]))
     return sorts
 
 
@@ -111,3 +115,18 @@ def through_rows(statement: Assign, names: Names) -> Assign | None:
         return None
     rows = temporary(names.fresh(statement.target.name), source, indices, statement, sparse=True)
     return replace(statement, target=rows.tensor) if Rows.of(rows) and not statement.drops_zeros else None
+
+
+def with_dense_rows(copies: Sequence[Assign], plan: Plan, names: Names) -> tuple[Expr, list[Assign], Plan]:
+    """The same with a place for each row of the converted matrices, which spares a search; and when that is cheap."""
+    conditions, renamed = [], dict[TensorDecl, TensorDecl]()
+    for copy in copies:
+        target, source = copy.target, copy.value
+        if target.encoding.levels == DCSR.levels and isinstance(source, Access):
+            encoding = replace(target.encoding, levels=CSR.levels)
+            renamed[target] = replace(target, name=names.fresh(target.name), encoding=encoding)
+            conditions.append(target.shape[0] // _ROWS_AN_ENTRY <= source.tensor.value_count)
+    accesses = (each for each in find(plan.statement, Access) if each.tensor in renamed)
+    statement = substitute(plan.statement, {each: replace(each, tensor=renamed[each.tensor]) for each in accesses})
+    direct = [replace(copy, target=renamed.get(copy.target, copy.target)) for copy in copies]
+    return all_of(conditions) if renamed else FALSE, direct, replace(plan, statement=statement)

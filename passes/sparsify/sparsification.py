@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
@@ -11,11 +10,10 @@ from sparsec.ir.loop import For, Iterations, Kernel, LevelWalk
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, find, map_children, rewrite_outside
 from sparsec.ir.program import Program
-from sparsec.ir.scalar import FALSE, Expr, all_of
-from sparsec.ir.storage import TensorDecl
 from sparsec.ir.tensor import Assign, Index, Repeat
 from sparsec.passes.analysis.nests import map_kernels, reads_coordinates
 from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
+from sparsec.passes.bindings import Bindings
 from sparsec.passes.builder import Names
 from sparsec.passes.schedule.cleanup import cleaned
 from sparsec.passes.schedule.merge_reductions import with_merged_reductions
@@ -71,16 +69,8 @@ class Sparsification(SchedulingPass):
             order = self.order if self.applies_to(statement.label) else ()
             return Planner(CostModel(statement), program.target.deterministic, order)
 
-        def bound_test(tensors: Sequence[TensorDecl], label: str) -> Expr:
-            free = [tensor for tensor in dict.fromkeys(tensors) if tensor not in program.constants]
-            if not set(free) <= set(program.arguments) - {statement.target for statement in statements}:
-                return FALSE
-            for tensor in () if self.bound else free:
-                why = f"this program is not compiled for binding {tensor.name}"
-                remarks.declined(label, why, unless_bound=tensor.name)
-            return all_of(tensor.is_bound > 0 if self.bound else FALSE for tensor in free)
-
-        lowering = StatementLowering(Names(program), remarks, planner_for, program.declared, bound_test)
+        bindings = Bindings(program, remarks, self.bound)
+        lowering = StatementLowering(Names(program), remarks, planner_for, program.declared, bindings)
         steps = lowering.steps(program.steps)
         for label, account in lowering.ledger.closed().items():
             remarks.costs[label] = str(account)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from sparsec.ir.encodings import dense
 from sparsec.ir.node import Node, find, rewrite
@@ -15,6 +16,7 @@ from sparsec.ir.tensor import REPEAT_LABEL, Access, Assign, Index, Repeat, exhau
 from sparsec.ir.types import DType, Kind
 from sparsec.passes.analysis.layouts import dense_extents, result_of, temporary
 from sparsec.passes.base import Remarks
+from sparsec.passes.bindings import Bindings
 from sparsec.passes.builder import Names
 from sparsec.passes.sparsify.assembly import assemble
 from sparsec.passes.sparsify.complexity import Complexity, Cost, complexity, entries_of
@@ -25,10 +27,17 @@ from sparsec.passes.sparsify.in_place import share_all, write_in_place
 from sparsec.passes.sparsify.ledger import Ledger, is_wasteful, late_sweep_warning
 from sparsec.passes.sparsify.numeric_masks import NumericMasks
 from sparsec.passes.sparsify.ordering import Plan, Planner
-from sparsec.passes.sparsify.reordering import at_operand_entries, by_rows_first, is_reordering, reorder, through_rows
+from sparsec.passes.sparsify.reordering import (
+    at_operand_entries,
+    by_rows_first,
+    is_reordering,
+    reorder,
+    through_rows,
+    with_dense_rows,
+)
 from sparsec.passes.sparsify.splitting import cheapest_plans
 from sparsec.passes.sparsify.twins import twins_in
-from sparsec.passes.step_builder import BoundTest, StepBuilder, never_bound
+from sparsec.passes.step_builder import StepBuilder, first_that_holds
 
 
 @dataclass
@@ -37,7 +46,7 @@ class StatementLowering:
     remarks: Remarks
     planner_for: Callable[[Assign], Planner]
     declared: Collection[TensorDecl]
-    bound_test: BoundTest = never_bound
+    bindings: Bindings | None = None
     ledger: Ledger = field(default_factory=Ledger)
     _is_conditional: bool = False
     _like: dict[TensorDecl, TensorDecl] = field(default_factory=dict)
@@ -77,7 +86,7 @@ class StatementLowering:
         """Steps that may not run, so that nothing after them can rely on what they found."""
         inner = replace(self, _like=dict(self._like), _masks=self._masks.without(()))
         if is_prepared:
-            inner.bound_test = never_bound
+            inner.bindings = None
         if side is not None:
             inner.ledger, inner._is_conditional = side, True
         lowered = inner.steps(steps)
@@ -133,7 +142,7 @@ class StatementLowering:
         return steps.read(REPEAT_LABEL, held.values, 0)
 
     def _statement(self, statement: Assign, by_lanes: bool = False) -> Steps:
-        steps, target = StepBuilder(self.names, statement.label, self.bound_test), statement.target
+        steps, target = StepBuilder(self.names, statement.label, self.bindings), statement.target
         planner, lanes = self.planner_for(statement), lane_index(statement) if by_lanes else None
         resolved = self._masks.resolved(steps, rewrite(statement, self._with_anchor))
         resolved = _reading_old_value(steps, resolved)
@@ -187,9 +196,24 @@ class StatementLowering:
 
     def _carry_out(self, steps: StepBuilder, plan: Plan, planner: Planner) -> None:
         copies, plan = plan.with_conversions(self.names.fresh)
-        for copy in copies:
-            with steps.prepare():
-                self._copy(steps, copy, planner)
+
+        def variant(copies: Sequence[Assign], plan: Plan) -> Steps:
+            with steps.nested() as added:
+                for copy in copies:
+                    with steps.prepare():
+                        self._copy(steps, copy, planner)
+                    if self.bindings:
+                        self.bindings.derive(copy.target, [each.tensor for each in find(copy.value, Access)])
+                self._write(steps, plan, planner)
+            return tuple(added)
+
+        choices = [(TRUE, partial(variant, copies, plan))]
+        if self._sorts_by_counting and plan.scatters_by_rows and plan.statement.target.is_sparse:
+            is_narrow, direct_copies, direct_plan = with_dense_rows(copies, plan, self.names)
+            choices.insert(0, (is_narrow, partial(variant, direct_copies, direct_plan)))
+        steps.add(*first_that_holds(choices))
+
+    def _write(self, steps: StepBuilder, plan: Plan, planner: Planner) -> None:
         statement = plan.statement
         if plan.pattern and not fills_pattern(plan):
             write_within_pattern(steps, plan)

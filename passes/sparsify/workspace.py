@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import reduce
 
 from sparsec.ir.encodings import in_order
-from sparsec.ir.loop import Body, Iterations, Load, Search, Set, Store
-from sparsec.ir.node import rewrite, substitute
-from sparsec.ir.primitives import Insert, Workspace
-from sparsec.ir.scalar import ONE, ZERO, Expr, Var, cast, maximum, product
+from sparsec.ir.loop import Body, Iterations, LevelWalk, Load, Search, Set, Store
+from sparsec.ir.node import Node, find, rewrite, substitute
+from sparsec.ir.primitives import Insert, Refill, Workspace
+from sparsec.ir.scalar import FALSE, ONE, TRUE, ZERO, Expr, Var, cast, maximum, product
 from sparsec.ir.steps import Allocate, Steps
 from sparsec.ir.storage import Buffer
 from sparsec.ir.support import sparse_patterns
@@ -28,7 +28,7 @@ from sparsec.passes.sparsify.ordering import Plan
 from sparsec.passes.sparsify.packing import Entries, pack
 from sparsec.passes.sparsify.scope import Scope
 from sparsec.passes.sparsify.widths import checking_coordinates, define_count
-from sparsec.passes.step_builder import StepBuilder
+from sparsec.passes.step_builder import StepBuilder, first_that_holds
 
 
 def build_in_workspace(steps: StepBuilder, plan: Plan) -> None:
@@ -60,21 +60,51 @@ class _Rows:
         row, total, extents = steps.names.var("row"), steps.names.var("entries"), [index.extent for index in self.head]
         outermost, *others = (row // product(extents[place + 1 :]) for place in range(depth))
         body = self._body([outermost, *(each % extent for each, extent in zip(others, extents[1:], strict=True))])
-        with (
-            checking_coordinates(steps, target, [depth]) as note,
-            steps.kernel("check_coordinates") as code,
-            code.loop("row", product(extents), Iterations.REDUCTION) as each,
-        ):
-            noted = rewrite(body, lambda node: note(depth, node.coordinate) if isinstance(node, Insert) else node)
-            code.add(*cleaned(substitute(noted, {row: each})))
-        with steps.nested() as checks:
-            define_count(steps, target, depth, total)
-        values = target.values if target.stores_values else None
-        starts = self._workspace(row, product(extents), body, total, tuple(checks), target.coordinates(depth), values)
-        positions = target.positions(depth)
-        steps.add(Allocate(positions, target.positions_length(depth)))
-        with steps.for_each("store_positions", target.positions_length(depth)) as (code, place):
-            code.add(Store(positions, place, cast(Load(starts, place), positions.element)))
+        coordinates, values = target.coordinates(depth), target.values if target.stores_values else None
+        rows, pattern = product(extents), cleaned(rewrite(body, _without_value))
+
+        def build(body: Body, values: Buffer | None) -> None:
+            with (
+                checking_coordinates(steps, target, [depth]) as note,
+                steps.kernel("check_coordinates") as code,
+                code.loop("row", rows, Iterations.REDUCTION, unroll=1) as each,
+            ):
+                noted = rewrite(body, lambda node: note(depth, node.coordinate) if isinstance(node, Insert) else node)
+                code.add(*cleaned(substitute(noted, {row: each})))
+            with steps.nested() as checks:
+                define_count(steps, target, depth, total)
+            starts = self._workspace(row, rows, body, total, tuple(checks), coordinates, values)
+            steps.add(Allocate(target.positions(depth), target.positions_length(depth)))
+            with steps.for_each("store_positions", target.positions_length(depth)) as (code, place):
+                code.add(
+                    Store(target.positions(depth), place, cast(Load(starts, place), target.encoding.position_type))
+                )
+
+        def at_once() -> Steps:
+            with steps.nested() as added:
+                build(body, values)
+            return tuple(added)
+
+        def pattern_first() -> Steps:
+            with steps.nested() as added:
+                with steps.prepare():
+                    build(pattern, None)
+                if values:
+                    known = target.positions(depth), target.count(depth), coordinates
+                    steps.add(
+                        Refill(row, rows, self.last.extent, self.reduction.monoid, body, *known, values, steps.label)
+                    )
+            return tuple(added)
+
+        steps.add(*first_that_holds([(self._lasts(pattern), pattern_first), (TRUE, at_once)]))
+
+    def _lasts(self, pattern: Body) -> Expr:
+        """Whether the operands are bound that decide where a row inserts."""
+        owners = [buffer.owner for buffer in find(pattern, Buffer)]
+        if self.steps.target.subgroup > 1 or not all(owners):
+            return FALSE
+        tensors = [*(owner.tensor for owner in owners if owner), *(walk.tensor for walk in find(pattern, LevelWalk))]
+        return self.steps.is_bound(tensors, self.plan.statement.target)
 
     def build_listed(self) -> None:
         steps, statement, names = self.steps, self.plan.statement, self.steps.names
@@ -153,3 +183,7 @@ class _Rows:
 
             nest.visit(Scope(), [outermost], at_slot)
         return reduce(maximum, [slot.count for slot in nest.slots] or [ZERO])
+
+
+def _without_value(node: Node) -> Node:
+    return Insert(node.coordinate, TRUE) if isinstance(node, Insert) else node

@@ -140,4 +140,20 @@ class Workspace(Step, last_form=Form.LOOP, binds=("row",), defines=("starts", "t
     label: str
 
 
-Primitive = Scan | Longest | Sort | Transpose | Distribute | Workspace
+@dataclass(frozen=True)
+class Refill(Step, last_form=Form.LOOP, binds=("row",), defines=("values",)):
+    """Allocate and fill the `values` of rows whose `total` coordinates a `Workspace` has found already. For tasks."""
+
+    row: Var
+    rows: Expr
+    extent: Expr
+    monoid: Monoid
+    body: Body
+    starts: Buffer
+    total: Expr
+    coordinates: Buffer
+    values: Buffer
+    label: str
+
+
+Primitive = Scan | Longest | Sort | Transpose | Distribute | Workspace | Refill

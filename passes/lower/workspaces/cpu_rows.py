@@ -1,57 +1,80 @@
 """A `Workspace` on the CPU: Gustavson's algorithm, with a table for each thread.
 
-Threads claim batches of rows of about equal cost. A table has a slot for every coordinate if setting those up and
-finding the used ones is no more than the work to do, and is hashed if not.
+Threads claim batches of rows of about equal cost. A table has a slot for every coordinate if setting those up is
+no more than the work to do, and is hashed if not.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 
-from sparsec.ir.loop import Grid, Load, Range, Search, Set, Store, Update
+from sparsec.ir.loop import Body, For, Grid, Load, Range, Search, Set, Store, Update, load_index
 from sparsec.ir.monoids import Monoid
-from sparsec.ir.primitives import Insert, Workspace
-from sparsec.ir.scalar import ZERO, Expr, Var, cast, ceil_div, equal, maximum, minimum
-from sparsec.ir.steps import Allocate, Define
+from sparsec.ir.node import Node, Tree, rewrite
+from sparsec.ir.primitives import Insert, Refill, Workspace
+from sparsec.ir.scalar import TRUE, ZERO, Expr, Var, cast, ceil_div, maximum, minimum
+from sparsec.ir.steps import Allocate, Steps
 from sparsec.ir.storage import Buffer
-from sparsec.ir.types import INDEX, DType
+from sparsec.passes.base import Declined
 from sparsec.passes.builder import Builder
-from sparsec.passes.lower.threads import each_by_tasks, task_count
-from sparsec.passes.lower.workspaces.cpu_tables import Bitmap, HashTable, Part, Stamps, per_thread
+from sparsec.passes.lower.threads import own_chunk, task_count
+from sparsec.passes.lower.workspaces.cpu_tables import DenseTable, HashTable, Part, per_thread
 from sparsec.passes.lower.workspaces.row_bodies import Spread, allocate_result, row_cost, run_row
+from sparsec.passes.schedule.batch import batch
 from sparsec.passes.schedule.wide_totals import total_type
-from sparsec.passes.step_builder import StepBuilder
+from sparsec.passes.step_builder import StepBuilder, first_that_holds
 
 BATCHES_PER_THREAD = 32
+_ROWS_A_TASK = 2048
 ALWAYS_DENSE = 1 << 16
 """Tables with this many slots in all take no time to set up."""
-WORDS_PER_INSERTION = 8
-"""Searching this many empty words of a bitmap takes less time than hashing and sorting one coordinate."""
+WIDEST_DENSE = 1 << 25
+"""Beyond this, searching a bitmap for a row's coordinates can take longer than hashing and sorting them."""
 
 
 def build_rows_on_cpu(out: StepBuilder, step: Workspace) -> None:
-    costs = out.allocate("costs", step.rows + 1)
-    with each_by_tasks(out, "row_costs", step.rows) as (code, row):
-        code.add(Store(costs, row, row_cost(code, step, row, Spread())[0] + 1))
-    out.scan(costs, step.rows)
-    work = out.read("work", costs, step.rows)
-    plan = _Plan(out, step, costs, work, out.define("threads", task_count(work)))
-    is_dense = (step.extent * plan.threads <= maximum(work, ALWAYS_DENSE)) & (step.rows <= Stamps.MOST_ROWS)
-    fills_dense = out.define("fills_dense", 0)
+    plan = _Plan.of(out, step)
     out.add(Allocate(step.starts, step.rows + 1))
-    with out.when(is_dense):
-        stamps = Stamps(out, plan.threads, step.extent)
-        _count(plan, stamps)
-        out.add(Define(fills_dense, cast(stamps.spanned_words(out, plan.threads) <= work * WORDS_PER_INSERTION, INDEX)))
-    with out.when(~is_dense):
-        _count(plan, plan.hash_table())
-    allocate_result(out, step)
-    with out.when(fills_dense > 0):
-        _fill(plan, Bitmap(out, plan.threads, step.extent))
-    with out.when(equal(fills_dense, 0)):
-        _fill(plan, plan.hash_table())
+
+    def build(make_table: Callable[[], DenseTable | HashTable]) -> Steps:
+        with out.nested() as steps:
+            _count(plan, table := make_table())
+            allocate_result(out, step)
+            _fill(plan, table)
+        return tuple(steps)
+
+    is_dense = plan.affords_dense & (step.extent <= WIDEST_DENSE) & (step.rows <= DenseTable.MOST_ROWS)
+    dense = partial(DenseTable, out, plan.threads, step.extent)
+    out.add(*first_that_holds([(is_dense, partial(build, dense)), (TRUE, partial(build, plan.hash_table))]))
+
+
+def refill_rows(out: StepBuilder, step: Refill) -> None:
+    """A coordinate is its own slot, or else its place in the row is."""
+    with out.prepare():
+        plan = _Plan.of(out, step)
+        longest = out.longest(step.starts, step.rows, holds_starts=True)
+    out.add(Allocate(step.values, step.total))
+
+    def refill(is_dense: bool) -> Steps:
+        with out.nested() as steps:
+            totals = _Totals.of(plan, step.extent if is_dense else longest, step.values)
+            with plan.each_row("refill_rows") as (code, row):
+                start, stop = (code.let("bound", load_index(step.starts, row + end)) for end in (0, 1))
+
+                def insert(entry: Insert) -> None:
+                    key = entry.coordinate
+                    code.add(totals.add(key if is_dense else Search(step.coordinates, start, stop, key) - start, entry))
+
+                plan.run(code, row, insert, in_batches=is_dense)
+                with code.loop("p", Range(start, stop), unroll=1) as position:
+                    slot = code.let("slot", load_index(step.coordinates, position) if is_dense else position - start)
+                    code.add(*totals.take(slot, position))
+        return tuple(steps)
+
+    out.add(*first_that_holds([(plan.affords_dense, partial(refill, True)), (TRUE, partial(refill, False))]))
 
 
 @dataclass(frozen=True)
@@ -59,10 +82,36 @@ class _Plan:
     """`costs` holds the prefix sums of the rows' costs, and `work` is their total."""
 
     out: StepBuilder
-    step: Workspace
+    step: Workspace | Refill
     costs: Buffer
     work: Expr
     threads: Expr
+
+    @staticmethod
+    def of(out: StepBuilder, step: Workspace | Refill) -> _Plan:
+        costs = out.allocate("costs", step.rows + 1)
+        with (
+            out.kernel("row_costs", Grid(ceil_div(step.rows, _ROWS_A_TASK))) as code,
+            code.loop("row", own_chunk(code, _ROWS_A_TASK, step.rows), unroll=1) as row,
+        ):
+            code.add(Store(costs, row, row_cost(code, step, row, Spread())[0] + 1))
+        out.scan(costs, step.rows)
+        work = out.read("work", costs, step.rows)
+        return _Plan(out, step, costs, work, out.define("threads", task_count(work)))
+
+    @property
+    def affords_dense(self) -> Expr:
+        return self.step.extent <= maximum(self.work, ALWAYS_DENSE) // self.threads
+
+    def run(self, code: Builder, row: Expr, insert: Callable[[Insert], object], in_batches: bool) -> None:
+        def batched(node: Node) -> Tree:
+            with suppress(Declined):
+                if isinstance(node, For) and isinstance(node.body[-1], Insert):
+                    return batch(node, code.names)
+            return node
+
+        body = rewrite(self.step.body, batched) if in_batches else self.step.body
+        run_row(code, replace(self.step, body=body), row, Spread(), insert)
 
     def bound(self, row: Expr) -> Expr:
         """A bound on the row's length."""
@@ -75,57 +124,73 @@ class _Plan:
     @contextmanager
     def each_row(self, hint: str) -> Iterator[tuple[Builder, Var]]:
         claimed = self.out.allocate("claimed", 1, zeroed=True)
-        batch = self.out.define("batch", ceil_div(self.work, self.threads * BATCHES_PER_THREAD))
+        share = self.out.define("batch", ceil_div(self.work, self.threads * BATCHES_PER_THREAD))
         with self.out.kernel(hint, Grid(self.threads)) as code:
             done = code.declare("done", ZERO)
             with code.while_(done < self.work):
                 start = code.names.var("start")
-                code.add(Update(claimed, ZERO, Monoid.SUM, batch, atomic=True, previous=start))
-                code.add(Set(done, start + batch))
+                code.add(Update(claimed, ZERO, Monoid.SUM, share, atomic=True, previous=start))
+                code.add(Set(done, start + share))
                 first, stop = (code.let("row", Search(self.costs, ZERO, self.step.rows, at)) for at in (start, done))
                 with code.loop("row", Range(first, stop)) as row:
                     yield code, row
 
 
-def _count(plan: _Plan, table: Stamps | HashTable) -> None:
+def _count(plan: _Plan, table: DenseTable | HashTable) -> None:
     with plan.each_row("count_rows") as (code, row):
 
         def run(add: Callable[[Expr], Expr]) -> None:
-            run_row(code, plan.step, row, Spread(), lambda entry: add(entry.coordinate))
+            plan.run(code, row, lambda entry: add(entry.coordinate), in_batches=isinstance(table, DenseTable))
 
         code.add(Store(plan.step.starts, row, table.count(code, row, run)))
 
 
-def _fill(plan: _Plan, table: Bitmap | HashTable) -> None:
+def _fill(plan: _Plan, table: DenseTable | HashTable) -> None:
     step = plan.step
-    totals = step.values and _allocate_totals(plan, table.slots, total_type(step.monoid, step.values.element).element)
+    totals = step.values and _Totals.of(plan, table.slots, step.values)
     with plan.each_row("fill_rows") as (code, row):
-        position = code.declare("position", Load(step.starts, row))
+        start, stop = (code.let("bound", Load(step.starts, row + end)) for end in (0, 1))
 
         def run(add: Callable[[Expr], Expr]) -> None:
             def insert(entry: Insert) -> None:
                 slot = add(entry.coordinate)
                 if totals:
-                    term = cast(entry.value, totals.buffer.element)
-                    code.add(Update(totals.buffer, totals.first + slot, step.monoid, term))
+                    code.add(totals.add(slot, entry))
 
-            run_row(code, step, row, Spread(), insert)
+            plan.run(code, row, insert, in_batches=False)
 
-        def emit(key: Expr, slot: Expr) -> None:
-            code.add(Store(step.coordinates, position, cast(key, step.coordinates.element)))
-            if totals and step.values:
-                code.add(Store(step.values, position, cast(totals.load(slot), step.values.element)))
-                code.add(totals.store(slot, step.monoid.identity(totals.buffer.element)))
-            code.add(Set(position, position + 1))
+        def emit(rank: Expr, key: Expr, slot: Expr) -> None:
+            code.add(Store(step.coordinates, start + rank, cast(key, step.coordinates.element)))
+            if totals:
+                code.add(*totals.take(slot, start + rank))
 
-        table.fill(code, row, run, emit)
+        table.fill(code, row, stop - start, run, emit)
 
 
-def _allocate_totals(plan: _Plan, slots: Expr, dtype: DType) -> Part:
-    """The slots' values. Between rows, all are the identity."""
-    monoid = plan.step.monoid
-    totals = per_thread(plan.out, "totals", plan.threads, slots, dtype, zeroed=monoid.ignores_zeros)
-    if not monoid.ignores_zeros:
-        with plan.out.kernel("reset_totals", Grid(plan.threads)) as code, code.loop("slot", slots) as slot:
-            code.add(totals.store(slot, monoid.identity(dtype)))
-    return totals
+@dataclass(frozen=True)
+class _Totals:
+    """The slots' values, on their way to `values`. Between rows, all are the identity."""
+
+    slots: Part
+    monoid: Monoid
+    values: Buffer
+
+    @staticmethod
+    def of(plan: _Plan, count: Expr, values: Buffer) -> _Totals:
+        monoid = plan.step.monoid
+        dtype = total_type(monoid, values.element).element
+        slots = per_thread(plan.out, "totals", plan.threads, count, dtype, zeroed=monoid.ignores_zeros)
+        if not monoid.ignores_zeros:
+            with plan.out.kernel("reset_totals", Grid(plan.threads)) as code, code.loop("slot", count) as slot:
+                code.add(slots.store(slot, monoid.identity(dtype)))
+        return _Totals(slots, monoid, values)
+
+    def add(self, slot: Expr, entry: Insert) -> Update:
+        buffer = self.slots.buffer
+        return Update(buffer, self.slots.first + slot, self.monoid, cast(entry.value, buffer.element))
+
+    def take(self, slot: Expr, position: Expr) -> Body:
+        total = cast(self.slots.load(slot), self.values.element)
+        return Store(self.values, position, total), self.slots.store(
+            slot, self.monoid.identity(self.slots.buffer.element)
+        )

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from sparsec.ir.loop import AnyLoop, Body, CoIterate, For, If, Iterations, Range, Set, Stmt, While
 from sparsec.ir.node import Node, Tree, find, map_children, rewrite, substitute, walk
-from sparsec.ir.primitives import Insert, Workspace
+from sparsec.ir.primitives import Insert, Refill, Workspace
 from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, cast, ceil_div, constant, equal, lift, maximum
 from sparsec.ir.steps import Allocate, Read
 from sparsec.ir.types import DType
@@ -87,7 +87,9 @@ def shared_loop(loop: For, share: Share) -> For:
     return replace(loop, domain=own, unroll=1)  # The loops are mostly short, and their insertions wait on memory.
 
 
-def run_row(code: Builder, step: Workspace, row: Expr, spread: Spread, insert: Callable[[Insert], object]) -> None:
+def run_row(
+    code: Builder, step: Workspace | Refill, row: Expr, spread: Spread, insert: Callable[[Insert], object]
+) -> None:
     """Write the body for one row. `insert` writes what each `Insert` becomes."""
 
     def expand(node: Node) -> Tree:
@@ -101,7 +103,7 @@ def run_row(code: Builder, step: Workspace, row: Expr, spread: Spread, insert: C
     code.add(*rewrite(map_children(body, spread.apply), expand))
 
 
-def row_cost(code: Builder, step: Workspace, row: Expr, spread: Spread) -> tuple[Expr, Expr]:
+def row_cost(code: Builder, step: Workspace | Refill, row: Expr, spread: Spread) -> tuple[Expr, Expr]:
     """This thread's part of a bound on the row's insertions, and of how many innermost loops they come from."""
     return _weigh(code, step, row, spread, _is_innermost)
 
@@ -114,7 +116,7 @@ def outer_trips(code: Builder, step: Workspace, row: Expr) -> Expr:
 
 
 def _weigh(
-    code: Builder, step: Workspace, row: Expr, spread: Spread, is_counted: Callable[[For], bool]
+    code: Builder, step: Workspace | Refill, row: Expr, spread: Spread, is_counted: Callable[[For], bool]
 ) -> tuple[Expr, Expr]:
     def weighed(node: Node) -> Node:
         """Each loop that is counted, and each `Insert` outside one, becomes an `Insert` of how many it stands for."""

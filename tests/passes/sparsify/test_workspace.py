@@ -69,6 +69,34 @@ def test_threads_share_a_large_product():
         assert_same(product(A=left, B=right), left @ right)
 
 
+def test_a_bound_product_has_its_pattern_prepared():
+    product = sparsec.compile(spec(), target="cpu")
+    for columns in 6000, 2_000_000:
+        left, right = of_every_length(columns)
+        bound = product.bind(A=left, B=right)
+        bound().data[:] = 0
+        assert_same(bound(), left @ right)
+        bound.update(A=left.data * 2)
+        assert_same(bound(), 2 * left @ right)
+        assert_same(product.bind(A=left)(B=right[::-1]), left @ right[::-1])
+
+
+def test_patterns_are_prepared_through_conversions_and_temporaries():
+    text = """kernel galerkin(A: f64[N, N] csr, P: f64[N, K] csr) -> (C: f64[K, K] csr) {
+      C[i, j] = P[k, i] * A[k, l] * P[l, j]
+    }"""
+    remarks = compile_source(Source("test.spec", text), Options("cpu", may_bind=True)).remarks
+    assert sum("coordinates are prepared" in each.text for each in remarks) == 2
+
+
+def test_a_transposed_factor_may_be_narrow_or_very_wide():
+    text = "kernel gram(A: f64[N, K] csr) -> (C: f64[N, N] csr) { C[i, j] = A[i, k] * A[j, k] }"
+    gram, narrow = sparsec.compile(text, "cpu"), with_row_lengths([0, 2, 9, 0, 5] * 9, 20, 16)
+    wide = scipy.sparse.csr_array((narrow.data, narrow.indices * (HUGE // 10), narrow.indptr), (45, 2 * HUGE))
+    for given in narrow, wide:
+        assert_same(gram(A=given), narrow @ narrow.T)
+
+
 @pytest.mark.parametrize(("dtype", "numpy"), [("c128", "c16"), ("bool", "?")])
 def test_element_types(target, dtype, numpy):
     left, right = with_row_lengths([0, 2, 9, 12], 12, 7).toarray(), with_row_lengths([60] * 12, 400, 8).toarray()

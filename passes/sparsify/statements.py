@@ -207,7 +207,7 @@ class StatementLowering:
                 self._write(steps, plan, planner)
             return tuple(added)
 
-        choices = [(TRUE, partial(variant, copies, plan))]
+        choices: list[tuple[Expr, Callable[[], Steps]]] = [(TRUE, partial(variant, copies, plan))]
         if self._sorts_by_counting and plan.scatters_by_rows and plan.statement.target.is_sparse:
             is_narrow, direct_copies, direct_plan = with_dense_rows(copies, plan, self.names)
             choices.insert(0, (is_narrow, partial(variant, direct_copies, direct_plan)))

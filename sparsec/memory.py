@@ -16,13 +16,13 @@ from sparsec.wording import memory_size
 if TYPE_CHECKING:
     import numpy as np
 
-_ALWAYS_FITS = 1 << 24
+ALWAYS_FITS = 1 << 24
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def require_memory(nbytes: int, what: str) -> None:
     """Raise unless `nbytes` more can fit. `what` is the subject of the message, as in "A as csr"."""
-    if nbytes <= _ALWAYS_FITS:
+    if nbytes <= ALWAYS_FITS:
         return
     limit, source = min(_limits())
     if nbytes > limit:
@@ -33,6 +33,11 @@ def require_dense(shape: Sequence[int], dtype: np.dtype[Any]) -> None:
     # NumPy cannot make even an empty array whose other sizes are out of all proportion.
     cells = math.prod(max(1, extent) for extent in shape)
     require_memory(cells * dtype.itemsize, f"a dense {' x '.join(map(str, shape))} array of {dtype}")
+
+
+def machine_memory() -> int:
+    """The bytes that this process could have at most."""
+    return min(_limits())[0]
 
 
 def _limits() -> Iterator[tuple[int, str]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sparsec.api import cache
+from sparsec import disk_cache
 from sparsec.codegen.toolchain import Machine
 
 pytest_plugins = ["tests.gpu_marker", "tests.mock_driver.plugin"]
@@ -32,7 +32,7 @@ def private_cache(request, tmp_path_factory):
     run = base.parent if hasattr(request.config, "workerinput") else base
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPARSEC_CACHE_DIR", str(run / "kernels"))
-        patch.setattr(cache, "MAX_ENTRIES", 10_000)
+        patch.setattr(disk_cache, "MAX_ENTRIES", 10_000)
         yield
 
 

@@ -97,6 +97,8 @@ class Device(ABC):
     """The GPU's multiprocessors, or the CPU's threads."""
     is_host: bool = False
     """Whether addresses are the host's own, so that kernels can work on NumPy's arrays in place."""
+    runs_steps: bool = False
+    """Whether it is the host, and its native interpreter runs a program's steps."""
     has_graphs: bool = False
     tracks_contents: bool = False
     """Whether it wants to be told of each `discard`."""

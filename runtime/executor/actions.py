@@ -8,7 +8,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from sparsec.diagnostics import Error, SparsecWarning
+from sparsec.diagnostics import SparsecWarning
 from sparsec.ir.library import Analyse, Call
 from sparsec.ir.node import unexpected
 from sparsec.ir.scalar import Var
@@ -20,6 +20,7 @@ from sparsec.ir.steps import (
     Define,
     Launch,
     Loop,
+    Names,
     Prepare,
     Read,
     Release,
@@ -30,12 +31,12 @@ from sparsec.ir.steps import (
 from sparsec.ir.storage import Buffer
 from sparsec.manifest.dataflow import counters_of
 from sparsec.runtime.devices.device import Argument, Device, Memory, Module, TensorMapArgument
+from sparsec.runtime.executor import faults
+from sparsec.runtime.executor.ahead import Forget, IfKnown
 from sparsec.runtime.executor.formulas import formula
 from sparsec.runtime.executor.frame import Action, Block, Frame
 from sparsec.runtime.executor.memoization import Preparation
 from sparsec.runtime.executor.rounds import run_rounds
-
-_LIMIT = 2**63
 
 
 def in_turn(actions: list[Action]) -> Action:
@@ -80,6 +81,11 @@ class Actions:
                 return self._loop(step)
             case Prepare():
                 return self._preparation(step).run
+            case Forget(names):
+                return partial(_forget, names)
+            case IfKnown(names, known, otherwise):
+                first, second = self.of(known), self.of(otherwise)
+                return lambda frame: first(frame) if _knows(frame, names) else second(frame)
             case Analyse() | Call():
                 from sparsec.runtime.devices.library.library_actions import library_action
 
@@ -96,9 +102,7 @@ class Actions:
         destination, device, zeroed = step.result, self._device, step.zeroed
 
         def run(frame: Frame) -> None:
-            length = length_of(frame.scalars)
-            if length < 0:
-                raise Error(f"these sizes would give {name} a negative length, {length}")
+            length = faults.checked_length(name, length_of(frame.scalars))
             nbytes = length * width
             frame.release(name)
             if destination is None:
@@ -124,7 +128,7 @@ class Actions:
         def run(frame: Frame) -> None:
             block, offset = frame.buffers[name], index_of(frame.scalars) * dtype.itemsize
             if not 0 <= offset <= block.nbytes - dtype.itemsize:
-                raise Error(f"the program's steps are faulty: they read outside {name!r}")
+                raise faults.read_outside(name)
             value = frame.done.popleft() if frame.done else fetch(block.memory, offset)
             frame.scalars[step.scalar.name] = value
             if frame.recording is not None and not frame.recording.add_read(fetch, block.memory, offset, value):
@@ -142,11 +146,9 @@ class Actions:
         }
 
         def run(frame: Frame) -> None:
-            blocks = blocks_of(frame.scalars)
+            blocks = faults.checked_blocks(step, blocks_of(frame.scalars))
             if blocks <= 0:
                 return
-            if blocks >= _LIMIT:
-                raise Error(f"these sizes are too large: {step.kernel} would need {blocks} blocks")
             if frame.done:
                 frame.done.popleft()
                 return
@@ -181,14 +183,24 @@ class Actions:
 
 
 def _check(step: Check) -> Action:
-    holds, values = formula(step.condition), [formula(value) for value in step.values]
+    holds = formula(step.condition)
 
     def run(frame: Frame) -> None:
         if not holds(frame.scalars):
-            text, *rest = step.message.split("{}", len(values))
-            raise Error(text + "".join(f"{v(frame.scalars)}{after}" for v, after in zip(values, rest, strict=False)))
+            raise faults.failed(step, frame.scalars)
 
     return run
+
+
+def _forget(names: Names, frame: Frame) -> None:
+    for name in names.buffers:
+        frame.release(name)
+    for name in names.scalars:
+        frame.scalars.pop(name, None)
+
+
+def _knows(frame: Frame, names: Names) -> bool:
+    return frame.buffers.keys() >= set(names.buffers) and frame.scalars.keys() >= set(names.scalars)
 
 
 def _argument(argument: Buffer | Var | TensorMap) -> Callable[[Frame], Argument]:
@@ -197,14 +209,7 @@ def _argument(argument: Buffer | Var | TensorMap) -> Callable[[Frame], Argument]
         return lambda frame: frame.buffers[name].memory.address
     if isinstance(argument, TensorMap):
         return _tensor_map(argument)
-
-    def integer(frame: Frame) -> int:
-        value = frame.scalars[name]
-        if not -_LIMIT <= value < _LIMIT:
-            raise Error(f"these sizes are too large: {name} would be {value}, which does not fit in 64 bits")
-        return value
-
-    return integer
+    return lambda frame: faults.checked_argument(name, frame.scalars[name])
 
 
 def _tensor_map(described: TensorMap) -> Callable[[Frame], Argument]:

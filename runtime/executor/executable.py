@@ -1,74 +1,57 @@
-"""Run a program's steps on a device, and replay a recording of them while the sizes stay the same."""
+"""A program on a device, and what runs its steps."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from sparsec.diagnostics import Error
-from sparsec.ir.steps import PROCESSORS
 from sparsec.ir.storage import Buffer
 from sparsec.manifest.manifest import Manifest
 from sparsec.runtime.devices.device import Device, Memory
-from sparsec.runtime.executor.actions import Actions
-from sparsec.runtime.executor.ahead import ahead_of_calls
 from sparsec.runtime.executor.formulas import formula
-from sparsec.runtime.executor.frame import Block, Frame, Memos, Provider
-from sparsec.runtime.executor.graphs import Graphs
-from sparsec.runtime.executor.memory_pool import MemoryPool
-from sparsec.runtime.executor.recording import Recording
 
-Lasting = tuple[Block, int]
-"""Memory that is bound or was prepared from what is, and how many of its elements a result's buffer has."""
+if TYPE_CHECKING:
+    from sparsec.runtime.executor.recording import Recording
+
+Provider = Callable[[Buffer, int], Memory]
+"""Gives the memory for that many elements of a result's buffer. It overlaps no other."""
+
+
+class Lasting(NamedTuple):
+    """Memory that is bound or was prepared from what is, and how many of its elements a result's buffer has."""
+
+    identity: Hashable
+    memory: Memory
+    length: int
 
 
 class Executable:
     """A program that is loaded on a device. It never changes, so all that is bound from it shares it."""
 
-    def __init__(self, manifest: Manifest, code: bytes, device: Device) -> None:
+    def __init__(self, manifest: Manifest, device: Device) -> None:
         self.manifest, self.device = manifest, device
-        actions = Actions(device, device.load(code))
-        self.body, self.prepare = actions.sequence(manifest.steps), ahead_of_calls(manifest.steps, actions)
         self.results = [(b, formula(length)) for result in manifest.results for b, length in result.buffers().items()]
         self.patterns = {buffer for result in manifest.results for buffer in result.pattern_buffers()}
 
 
-class Executor:
+class Executor(ABC):
     """An executable with some operands bound, and with what it has prepared from them. One thread uses it at a time."""
 
-    def __init__(self, executable: Executable) -> None:
-        self.executable = executable
-        self._buffers: dict[str, Block] = {}
-        self._scalars = {PROCESSORS.name: executable.device.processors}
-        self._memos: Memos = {}
-        self._pool, self._graphs = MemoryPool(executable.device), Graphs(executable.device)
-        self._recording: Recording | None = None
-        self._recorded_for: Mapping[str, int] | None = None
-        self._final_scalars: Mapping[str, int] = {}
-        self._leaves_patterns = False
-        self.left: dict[Buffer, Lasting] = {}
-        """The results' positions and coordinates that the last run left where they lie."""
+    executable: Executable
 
-    def twin(self) -> Executor:
+    @abstractmethod
+    def twin(self) -> Self:
         """One that shares all that is bound or prepared, which nothing writes, and has working memory of its own."""
-        twin = Executor(self.executable)
-        twin._buffers, twin._scalars, twin._memos = dict(self._buffers), dict(self._scalars), dict(self._memos)
-        return twin
 
-    def with_operands(self, memories: Mapping[str, Memory], scalars: Mapping[str, int]) -> Executor:
+    @abstractmethod
+    def with_operands(self, memories: Mapping[str, Memory], scalars: Mapping[str, int]) -> Self:
         """A new executor that has these too, or in place of those so named, and has prepared all that it can."""
-        bound = self.twin()
-        bound._buffers |= {name: Block(memory, memory.nbytes, lasting=True) for name, memory in memories.items()}
-        bound._scalars |= scalars
-        frame = Frame(bound._buffers, bound._scalars, bound._memos, bound._pool, bound._graphs)
-        try:
-            self.executable.prepare(frame)
-        finally:
-            frame.close()
-        return bound
 
-    def bound_memory(self, name: str) -> Memory:
-        return self._buffers[name].memory
+    @abstractmethod
+    def bound_memory(self, name: str) -> Memory: ...
 
+    @abstractmethod
     def run(
         self,
         names: Sequence[str],
@@ -77,53 +60,34 @@ class Executor:
         provider: Provider,
         leaves_patterns: bool = False,
     ) -> Mapping[str, int]:
-        """Run on the memories of the buffers so named, and return the scalars as they end.
+        """Run on the memories of the buffers so named, and return the scalars as they end, until the next run.
 
         Each of the results' buffers is left at the start of memory from `provider`. Passing the same `scalars` object
         as last time promises that the names and the lengths are the same, too. If it `leaves_patterns`, lasting
         positions and coordinates are not copied there, and `left` lists them.
         """
-        if self._recording is not None and scalars is self._recorded_for and leaves_patterns == self._leaves_patterns:
-            self._recording.replay(memories + [provider(buffer, length) for buffer, length in self._recording.results])
-            return self._final_scalars
-        self._recording, self._leaves_patterns, self.left = None, leaves_patterns, {}
-        inputs = {name: Block(memory, memory.nbytes) for name, memory in zip(names, memories, strict=True)}
-        frame = Frame(self._buffers | inputs, self._scalars | dict(scalars), self._memos, self._pool, self._graphs)
-        del inputs
-        frame.recording = recording = Recording(memories, Graphs(self.executable.device))
-        frame.provider = provider
-        try:
-            self.executable.body(frame)
-            self._deliver(frame)
-            is_repeatable = frame.recording is recording
-        finally:
-            frame.close()
-        if is_repeatable:
-            recording.seal()
-            self._pool.clear()
-            self._recording, self._recorded_for, self._final_scalars = recording, scalars, frame.scalars
-        return frame.scalars
+
+    @property
+    @abstractmethod
+    def left(self) -> Mapping[Buffer, Lasting]:
+        """The results' positions and coordinates that the last run left where they lie."""
 
     @property
     def recording(self) -> Recording | None:
         """What would repeat the last run, if anything would."""
-        return self._recording
+        return None
 
+    @abstractmethod
     def free(self) -> None:
         """Free the memory that is kept only for speed."""
-        self._recording, self._graphs = None, Graphs(self.executable.device)
-        self._pool.clear()
 
-    def _deliver(self, frame: Frame) -> None:
-        """Copy the results that were not made in place: they are operands, other results, or memory to be reused."""
-        for buffer, length_of in self.executable.results:
-            block, length = frame.buffers[buffer.name], length_of(frame.scalars)
-            nbytes = length * buffer.element.bytes
-            if not 0 <= nbytes <= block.nbytes:
-                raise Error(f"the program's steps are faulty: {buffer.name!r} does not hold {length} elements")
-            if buffer.name in frame.provided:
-                continue
-            if self._leaves_patterns and block.lasting and buffer in self.executable.patterns:
-                self.left[buffer] = block, length
-            else:
-                frame.call(self.executable.device.copy, frame.provide(buffer, length), block.memory, nbytes)
+
+def load(manifest: Manifest, code: bytes, device: Device) -> Executor:
+    """With nothing bound. The CPU runs the steps natively; Python gives any other device its work."""
+    if device.runs_steps:
+        from sparsec.runtime.executor.host_executor import HostExecutable, HostExecutor
+
+        return HostExecutor(HostExecutable(manifest, code, device))
+    from sparsec.runtime.executor.device_executor import DeviceExecutable, DeviceExecutor
+
+    return DeviceExecutor(DeviceExecutable(manifest, code, device))

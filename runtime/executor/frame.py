@@ -7,17 +7,15 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import NoReturn, TypeVar
 
-from sparsec.diagnostics import Error
 from sparsec.ir.storage import Buffer
 from sparsec.runtime.devices.device import Memory
+from sparsec.runtime.executor import faults
+from sparsec.runtime.executor.executable import Provider
 from sparsec.runtime.executor.graphs import Graphs
 from sparsec.runtime.executor.memory_pool import MemoryPool
 from sparsec.runtime.executor.recording import Journal, Recording
 
 ValueT = TypeVar("ValueT")
-
-Provider = Callable[[Buffer, int], Memory]
-"""Gives the memory for that many elements of a result's buffer. It overlaps no other."""
 
 
 class Block:
@@ -59,7 +57,7 @@ Memos = dict[int, Memo]
 
 class _Names(dict[str, ValueT]):
     def __missing__(self, name: str) -> NoReturn:
-        raise Error(f"the program's steps are faulty: they use {name!r} where it is not defined")
+        raise faults.undefined(name)
 
 
 class Frame:

@@ -154,11 +154,11 @@ class Binding:
             for each in libraries:
                 device.enter(each.stream(), state.fence if each is library else None)
                 entered += 1
-            memories = results.in_use = state.place(operands)
+            memories = state.place(operands)
             patterns = state.patterns if library.copies_lazily else None
-            scalars = state.executor.run(layout.names, memories, layout.scalars, results.provide, patterns is not None)
-            if patterns and state.executor.left:
-                results.adopt(patterns.arrays(library, state.executor.left))
+            scalars = results.run(state.executor, layout.names, memories, layout.scalars, patterns is not None)
+            if patterns and (left := state.executor.left):
+                results.adopt(patterns.arrays(library, left))
             results.download()
         except BaseException:
             self._recover(state, entered > 0)

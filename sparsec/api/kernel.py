@@ -21,7 +21,7 @@ from sparsec.forking import delaying_fork, is_abandoned, mend_after_fork
 from sparsec.manifest.manifest import Manifest
 from sparsec.runtime.devices.device import Device, OutOfMemory
 from sparsec.runtime.devices.targets import open_device
-from sparsec.runtime.executor.executable import Executable, Executor
+from sparsec.runtime.executor.executable import load
 from sparsec.runtime.storage.size_binding import Sizes
 from sparsec.tensor import Array, Tensor
 
@@ -134,8 +134,8 @@ class Kernel:
         with delaying_fork():
             self.device.admit(code, manifest.steps)
             with self.device.entered():
-                executable = Executable(manifest, code, self.device)
-        unbound = Binding(StreamState(Executor(executable)), self._libraries, self._sizes, {})
+                executor = load(manifest, code, self.device)
+        unbound = Binding(StreamState(executor), self._libraries, self._sizes, {})
         constants = {decl.name: data for decl, data in manifest.constants.items()}
         return unbound.bind(constants, {decl.name: Port(decl) for decl in manifest.constants})
 

@@ -19,13 +19,13 @@ class LastingPatterns:
 
     def arrays(self, library: Library, lasting: Mapping[Buffer, Lasting]) -> dict[str, Any]:
         """On the device. By the buffers' names."""
-        for buffer, (block, length) in lasting.items():
-            if self._copiers.get((library, buffer), (None,))[0] != (block.identity, length):
+        for buffer, (identity, source, length) in lasting.items():
+            if self._copiers.get((library, buffer), (None,))[0] != (identity, length):
                 original = library.empty(length, buffer.element)
                 if (memory := library.memory(original)) is None:
-                    library.device.download(as_bytes(original), block.memory)
+                    library.device.download(as_bytes(original), source)
                 else:
-                    library.device.copy(memory, block.memory, original.nbytes)
-                self._copiers[library, buffer] = (block.identity, length), library.copier(original)
+                    library.device.copy(memory, source, original.nbytes)
+                self._copiers[library, buffer] = (identity, length), library.copier(original)
                 library.device.synchronize()  # A late copy is made on no stream of ours.
         return {buffer.name: self._copiers[library, buffer][1]() for buffer in lasting}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from sparsec.api.binding import Binding
@@ -11,6 +12,7 @@ from sparsec.api.results import Results
 from sparsec.api.staging import Staging
 from sparsec.ir.storage import Buffer
 from sparsec.runtime.devices.device import Device, Memory
+from sparsec.runtime.executor.host_executor import HostExecutor
 
 
 class ResidentCall:
@@ -22,6 +24,7 @@ class ResidentCall:
         self._library = libraries[-1]
         with binding.on_device(libraries) as state:
             self._executor, self._memories = state.executor, state.place(operands)
+            self._run = self._runner()
             self._run()
             device.synchronize()
 
@@ -48,10 +51,18 @@ class ResidentCall:
             results.download()
         return [results.value(output, scalars, as_entries=as_entries) for output in layout.outputs]
 
-    def _run(self) -> None:
-        self._executor.run(
-            self._layout.names, self._memories, self._layout.scalars, self._provide, self._library.copies_lazily
+    def _runner(self) -> Callable[[], object]:
+        executor, names, scalars, leaves = (
+            self._executor,
+            self._layout.names,
+            self._layout.scalars,
+            self._library.copies_lazily,
         )
+        if isinstance(executor, HostExecutor):
+            arrays = tuple(memory.owner for memory in self._memories)
+            return partial(executor.call, executor.layout(names, scalars), arrays, (), leaves)
+        return partial(executor.run, names, self._memories, scalars, partial(_reserve, self._results), leaves)
 
-    def _provide(self, buffer: Buffer, length: int) -> Memory:
-        return self._results.reserve(buffer.name, length * buffer.element.bytes)
+
+def _reserve(staging: Staging, buffer: Buffer, length: int) -> Memory:
+    return staging.reserve(buffer.name, length * buffer.element.bytes)

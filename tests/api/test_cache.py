@@ -7,7 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sparsec
+from sparsec import disk_cache
 from sparsec.api import cache
+from sparsec.runtime.devices.host.runtime import runtime
 from tests.api.specs import VECTOR
 
 SUM = "kernel add(a: f64[K], x: f64[K]) -> (y: f64[K]) { y[i] = a[i] + x[i] }"
@@ -15,6 +17,7 @@ SUM = "kernel add(a: f64[K], x: f64[K]) -> (y: f64[K]) { y[i] = a[i] + x[i] }"
 
 @pytest.fixture
 def compilations(tmp_path, monkeypatch):
+    runtime()  # This has an entry too.
     monkeypatch.setenv("SPARSEC_CACHE_DIR", str(tmp_path / "cache"))
     made, compile_source = [], cache.compile_source
     monkeypatch.setattr(cache, "compile_source", lambda *given: made.append(given) or compile_source(*given))
@@ -43,7 +46,7 @@ def test_the_key_covers_options_constants_and_the_compiler(compilations, monkeyp
     for factor in (1, 2, 2):
         sparse = sparsec.Tensor([1], [factor], [2])
         assert sparsec.compile(SUM, "cpu", const={"a": sparse})(x=[1, 1]).tolist() == [1, 1 + factor]
-    monkeypatch.setattr(cache, "_compiler", lambda: "edited")
+    monkeypatch.setattr(cache, "compiler_digest", lambda: "edited")
     check()
     assert len(compilations) == 7
 
@@ -71,7 +74,7 @@ def test_concurrent_writers_leave_one_whole_entry(compilations, tmp_path):
 
 @pytest.mark.usefixtures("compilations")
 def test_old_entries_make_room_and_other_files_stay(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_ENTRIES", 2)
+    monkeypatch.setattr(disk_cache, "MAX_ENTRIES", 2)
     check()
     (tmp_path / "cache" / "mine.kernel").touch()
     check(deterministic=True)
@@ -80,7 +83,7 @@ def test_old_entries_make_room_and_other_files_stay(tmp_path, monkeypatch):
 
 
 def test_a_process_whose_source_has_changed_stores_nothing(compilations, monkeypatch):
-    monkeypatch.setattr(cache, "_IMPORTED_AT", 0.0)
+    monkeypatch.setattr(disk_cache, "_IMPORTED_AT", 0.0)
     check()
     check()
     assert len(compilations) == 2

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import ctypes
+from functools import cache
 
 import numpy as np
 
+from sparsec.ir.steps import Launch
 from sparsec.memory import require_memory
-from sparsec.runtime.devices.device import Device, Memory, Module, OutOfMemory
+from sparsec.runtime.devices.device import Device, Launcher, Memory, OutOfMemory
 from sparsec.runtime.devices.host.jit import Library
-from sparsec.runtime.devices.host.pool import pool_of, thread_count
+from sparsec.runtime.devices.host.pool import Pool, pool_of, thread_count
 from sparsec.targets.host import CACHE_LINE
 from sparsec.tensor import Array
 
 
 class HostDevice(Device):
     name = "cpu"
-    is_host = True
+    is_host = runs_steps = True
 
     def __init__(self) -> None:
         self.processors = thread_count()
+
+    @property
+    def pool(self) -> Pool:
+        return pool_of(self.processors)
 
     def allocate(self, nbytes: int) -> Memory:
         """The memory's owner is an array of exactly its bytes."""
@@ -33,17 +39,24 @@ class HostDevice(Device):
         return Memory(address + start, nbytes, padded[start : start + nbytes])
 
     def upload(self, target: Memory, source: Array) -> None:
-        ctypes.memmove(target.address, source.ctypes.data, source.nbytes)
+        self.pool.transfer(target.address, source.ctypes.data, source.nbytes)
 
     def download(self, target: Array, source: Memory, offset: int = 0) -> None:
-        ctypes.memmove(target.ctypes.data, source.address + offset, target.nbytes)
+        self.pool.transfer(target.ctypes.data, source.address + offset, target.nbytes)
 
     def copy(self, target: Memory, source: Memory, nbytes: int) -> None:
-        ctypes.memmove(target.address, source.address, nbytes)
+        self.pool.transfer(target.address, source.address, nbytes)
 
     def zero(self, target: Memory, nbytes: int) -> None:
-        ctypes.memset(target.address, 0, nbytes)
+        self.pool.transfer(target.address, 0, nbytes)
 
-    def load(self, code: bytes) -> Module:
-        library, pool = Library(code), pool_of(self.processors)
-        return lambda step: pool.launcher(library, step.kernel, len(step.arguments))
+    def load(self, code: bytes) -> HostModule:
+        return HostModule(Library(code), self.pool)
+
+
+class HostModule:
+    def __init__(self, library: Library, pool: Pool) -> None:
+        self._library, self._pool, self.address = library, pool, cache(library.address)
+
+    def __call__(self, step: Launch) -> Launcher:
+        return self._pool.launcher(self._library, step.kernel, len(step.arguments))

@@ -19,9 +19,13 @@ def compile_portably(llvm_ir: str) -> bytes:
     """An object file for any processor of the host's architecture."""
     llvm = _binding()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(opt=1, reloc="pic", codemodel="small")
+    machine = target.create_target_machine(opt=0, reloc="pic", codemodel="small")
     module = llvm.parse_assembly(llvm_ir, llvm.create_context())
     module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
     return bytes(machine.emit_object(module))
 
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import struct
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 from sparsec.diagnostics import Error
 from sparsec.runtime.devices.device import Argument, Launcher
-from sparsec.runtime.devices.host.jit import Library, compile_portably
-from sparsec.runtime.devices.host.pool_code import HEADER_BYTES, POOL_IR, SHARE_BYTES
+from sparsec.runtime.devices.host.jit import Library
+from sparsec.runtime.devices.host.native import threads, transfers
+from sparsec.runtime.devices.host.runtime import runtime
 
 _MOST_THREADS = 1024
 
@@ -26,29 +26,23 @@ def thread_count() -> int:
 
 
 class Pool:
-    """Workers start with the first launch that needs them, also in a forked child, and last as long as the process."""
+    """Its workers last as long as the process."""
 
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
-        self._library = Library(compile_portably(POOL_IR))
-        self._launch = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(self._library.address("launch"))
-        size = HEADER_BYTES + threads * SHARE_BYTES
-        self._storage = ctypes.create_string_buffer(size + SHARE_BYTES)
-        self._state = ctypes.addressof(self._storage) + -ctypes.addressof(self._storage) % SHARE_BYTES
-        os.register_at_fork(after_in_child=lambda: ctypes.memset(self._state, 0, size))
-        # Workers use the code and the state even while the interpreter shuts down, so these are never freed.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+    def __init__(self, count: int) -> None:
+        self.state = runtime().new_pool(count)
+        self.transfer = partial(runtime().functions[transfers.transfer], self.state)
+        """Takes two addresses, to and from, and a number of bytes. From 0 come zeros."""
 
     def launcher(self, library: Library, symbol: str, argument_count: int) -> Launcher:
-        run, pack = self._launch, struct.Struct(f"{argument_count + 1}q").pack
-        header = struct.pack("PqP", self._state, self._threads, library.address(symbol))
+        run, pack = runtime().functions[threads.launch], struct.Struct(f"{argument_count}q").pack
+        state, kernel = int(self.state), library.address(symbol)
 
         def launch(blocks: int, arguments: Sequence[Argument], _kept_alive: Library = library) -> None:
-            run(header + pack(blocks, *arguments))
+            run(state, kernel, blocks, pack(*arguments))
 
         return launch
 
 
 @cache
-def pool_of(threads: int) -> Pool:
-    return Pool(threads)
+def pool_of(count: int) -> Pool:
+    return Pool(count)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.api.cache import cached_code
+from sparsec.disk_cache import cached_code
 from sparsec.forking import delaying_fork
 from sparsec.ir.types import DType
 from sparsec.memory import require_memory

@@ -20,7 +20,7 @@ from sparsec.ir.storage import Buffer
 from sparsec.manifest import dataflow
 from sparsec.manifest.manifest import Manifest
 from sparsec.runtime.devices.device import Device, Memory
-from sparsec.runtime.executor.executable import Executable, Executor
+from sparsec.runtime.executor.executable import load
 from sparsec.runtime.storage.operands import pack_operand
 from sparsec.runtime.storage.size_binding import Sizes
 from sparsec.tensor import Array
@@ -51,10 +51,10 @@ def dry_run(compilation: Compilation, device: Device, processors: int, given: In
         scalars |= each.counts | {decl.is_bound.name: int(decl.is_sparse or decl in manifest.constants)}
     arrays = {name: array for each in packed.values() for name, array in each.arrays.items()}
     with device.entered():
-        executable = Executable(noting, compilation.binary, device)
+        executor = load(noting, compilation.binary, device)
         known.require(noting.sizes)
         memories = [_uploaded(array, device) for array in arrays.values()]
-        ending = Executor(executable).run(
+        ending = executor.run(
             list(arrays), memories, scalars | known.values, lambda buffer, n: device.allocate(n * buffer.element.bytes)
         )
         device.synchronize()

@@ -1,4 +1,4 @@
-"""The executor's bookkeeping, on hand-written steps and a device whose kernels are Python functions."""
+"""Both executors' bookkeeping, on hand-written steps and a device whose kernels are Python functions."""
 
 import ctypes
 import weakref
@@ -26,7 +26,7 @@ class Recorder(HostDevice):
 
     def __init__(self):
         super().__init__()
-        self.calls, self.live, self.fault = Counter(), weakref.WeakSet(), None
+        self.calls, self.live, self.fault, self.kernels = Counter(), weakref.WeakSet(), None, []
 
     def allocate(self, nbytes):
         self.calls["allocate"] += 1
@@ -39,7 +39,16 @@ class Recorder(HostDevice):
         super().copy(*arguments)
 
     def load(self, code):
-        return lambda step: lambda blocks, arguments: self.add(step.kernel, *arguments)
+        def module(step):
+            return lambda blocks, arguments: self.add(step.kernel, *arguments)
+
+        module.address = self.address
+        return module
+
+    def address(self, name):
+        signature = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64), *[ctypes.c_int64] * 3)
+        self.kernels.append(signature(lambda arguments, *_: self.add(name, *arguments[:4])))
+        return ctypes.cast(self.kernels[-1], ctypes.c_void_p).value
 
     def add(self, name, count, *addresses):
         if self.fault:
@@ -48,6 +57,12 @@ class Recorder(HostDevice):
         total, left, right = (np.ctypeslib.as_array((ctypes.c_int64 * count).from_address(at)) for at in addresses)
         total[:] = -1  # Shows up an overlap.
         total[:] = left + right
+
+
+@pytest.fixture(autouse=True, params=[True, False], ids=["native", "python"])
+def is_native(request, monkeypatch):
+    monkeypatch.setattr(Recorder, "runs_steps", request.param)
+    return request.param
 
 
 def add(name, total, left, right):
@@ -74,12 +89,12 @@ def test_preparation_runs_at_bind_and_again_only_for_what_changed():
     assert bound(x=[0, 0]).tolist() == [2, 4]
 
 
-def test_a_loop_prepares_once_and_recycles_its_memory():
+def test_a_loop_prepares_once_and_recycles_its_memory(is_native):
     body = (Prepare(add("invariant", U, A.values, A.values)), *add("round", T, Y.values, U), Alias(Y.values, T))
     kernel, device = load(Alias(Y.values, X.values), Loop(Const(1000), (), TRUE, body))
     for _ in range(2):
         assert kernel(a=[1], x=[7]).tolist() == [2007]
-    assert (device.calls["invariant"], device.calls["allocate"]) == (2, 3)
+    assert (device.calls["invariant"], device.calls["allocate"]) == (2, 0 if is_native else 3)
 
 
 def test_a_replay_does_not_overwrite_what_was_prepared_after_a_temporary_was_freed():
@@ -128,7 +143,8 @@ def test_a_loop_that_runs_out_warns_at_every_call():
 
 
 @pytest.mark.parametrize("fault", [KeyboardInterrupt(), Error("the launch failed")])
-def test_a_failure_frees_the_device_and_the_kernel_goes_on(fault):
+def test_a_failure_frees_the_device_and_the_kernel_goes_on(fault, monkeypatch):
+    monkeypatch.setattr(Recorder, "runs_steps", False)
     kernel, device = load(*add("first", T, A.values, X.values), *add("second", Y.values, T, T))
     device.fault = fault
     with pytest.raises(type(fault)) as caught:

@@ -8,6 +8,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import sparsec
+from sparsec.runtime.devices.host import HostDevice
 from sparsec.runtime.executor.frame import Frame
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*ran out of rounds")
@@ -41,6 +42,12 @@ SUMMING = """kernel summing(x: i64[N], enough: i64) -> (a: i64[N]) {
 X = np.arange(1, 6)
 
 
+@pytest.fixture(params=[True, False], ids=["native", "python"])
+def either_executor(request, monkeypatch):
+    """A GPU's executor can drive the CPU too, which is quicker than the simulator."""
+    monkeypatch.setattr(HostDevice, "runs_steps", request.param)
+
+
 def rotated(rounds):
     a, b, c = X, 2 * X, 0 * X
     for count in range(rounds):
@@ -48,8 +55,12 @@ def rotated(rounds):
     return a
 
 
-@pytest.mark.parametrize(("target", "lengths"), [("cpu", range(60)), ("sim", range(19, 23))])
-def test_a_loop_may_end_anywhere_in_its_cycle(target, lengths):
+@pytest.mark.parametrize(
+    ("target", "is_native", "lengths"),
+    [("cpu", True, range(9)), ("cpu", False, range(60)), ("sim", False, range(19, 23))],
+)
+def test_a_loop_may_end_anywhere_in_its_cycle(target, is_native, lengths, monkeypatch):
+    monkeypatch.setattr(HostDevice, "runs_steps", is_native)
     kernel = sparsec.compile(ROTATING, target)
     for length in lengths:
         for rounds, enough in (length, 100), (100, length):
@@ -57,7 +68,7 @@ def test_a_loop_may_end_anywhere_in_its_cycle(target, lengths):
             assert (a.tolist(), count) == (rotated(length).tolist(), length)
 
 
-def test_an_inner_loop_may_change_its_length():
+def test_an_inner_loop_may_change_its_length(either_executor):
     kernel = sparsec.compile(NESTED, "cpu")
     for calm in range(0, 45, 2):
         expected = X
@@ -67,7 +78,7 @@ def test_an_inner_loop_may_change_its_length():
         assert_array_equal(kernel(x=X, rounds=40, calm=calm), expected)
 
 
-def test_a_pattern_may_change_now_and_then():
+def test_a_pattern_may_change_now_and_then(either_executor):
     weights = np.array([17, 18, 40, 41, 42, 75, 200, 200, 200])
     matrix = scipy.sparse.csr_array((weights, ([0, 0, 1, 1, 2, 3, 3, 4, 4], [1, 4, 0, 2, 2, 0, 3, 1, 2])))
     expected = X
@@ -82,13 +93,14 @@ def assignments(kernel, expected, **inputs):
     return assign.call_count
 
 
-def test_more_rounds_take_no_more_steps():
+def test_more_rounds_take_no_more_steps(monkeypatch):
+    monkeypatch.setattr(HostDevice, "runs_steps", False)
     kernel = sparsec.compile(ROTATING, "cpu")
     few, many = (assignments(kernel, rotated(n), x=X, rounds=10_000, enough=n) for n in (40, 2000))
-    assert many < 2 * few
+    assert 0 < many < 2 * few
 
 
 def test_rounds_with_a_total_over_the_grid_are_replayed():
     kernel = sparsec.compile(SUMMING, "sim")
     few, many = (assignments(kernel, X + n, x=X, enough=X.sum() + n * len(X)) for n in (12, 36))
-    assert many < 2 * few
+    assert 0 < many < 2 * few

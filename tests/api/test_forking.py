@@ -33,23 +33,23 @@ def passes_in_a_child(work):
 @pytest.mark.parametrize("target", ["cpu", "sim"])
 def test_amid_a_call(target, monkeypatch):
     product = sparsec.compile(SPMV, target).bind(A=MATRIX)
-    inside, forked, provide = threading.Event(), threading.Event(), Results.provide
+    inside, forked, run = threading.Event(), threading.Event(), Results.run
 
     def pause_once(*arguments):
         if not inside.is_set():
             inside.set()
             forked.wait()
-        return provide(*arguments)
+        return run(*arguments)
 
     def use():
         for factor in (2, 3, 4):
             assert_allclose(product(x=factor * VECTOR), factor * MATRIX @ VECTOR)
         assert_allclose(sparsec.compile(SPMV, target)(A=MATRIX, x=VECTOR), MATRIX @ VECTOR)
 
-    monkeypatch.setattr(Results, "provide", pause_once)
+    monkeypatch.setattr(Results, "run", pause_once)
     with ThreadPoolExecutor() as pool:
         call = pool.submit(product, x=VECTOR)
-        inside.wait()
+        assert inside.wait(60)
         passed = passes_in_a_child(use)
         forked.set()
         assert_allclose(call.result(), MATRIX @ VECTOR)
@@ -73,7 +73,7 @@ def test_amid_compiling(monkeypatch, tmp_path):
     monkeypatch.setattr(cache, "compile_source", linger_once)
     with ThreadPoolExecutor() as pool:
         compiling = pool.submit(sparsec.compile, SPMV, "cpu")
-        inside.wait()
+        assert inside.wait(60)
         assert passes_in_a_child(use)
         assert_allclose(compiling.result()(A=MATRIX, x=VECTOR), MATRIX @ VECTOR)
 

@@ -6,7 +6,7 @@ import sparsec
 from sparsec.diagnostics import Source
 from sparsec.driver import Options, compile_source
 from sparsec.runtime.devices.targets import open_device
-from sparsec.runtime.executor.executable import Executable, Executor
+from sparsec.runtime.executor.executable import load
 from sparsec.runtime.storage.packing import pack
 
 
@@ -24,7 +24,7 @@ class Conversion:
         self.device = open_device(target)
         (self.argument,), (self.result,) = compilation.manifest.arguments, compilation.manifest.results
         with self.device.entered():
-            self.executable = Executable(compilation.manifest, compilation.binary, self.device)
+            self.executor = load(compilation.manifest, compilation.binary, self.device)
 
     def buffers(self, array, is_bound=False):
         packed, provided = pack(self.argument, entries_of(array)), {}
@@ -40,7 +40,7 @@ class Conversion:
             memories = [self.device.allocate(each.nbytes) for each in packed.arrays.values()]
             for memory, each in zip(memories, packed.arrays.values(), strict=True):
                 self.device.upload(memory, each.view(np.uint8))
-            Executor(self.executable).run(list(packed.arrays), memories, scalars, provide)
+            self.executor.twin().run(list(packed.arrays), memories, scalars, provide)
             for host, memory in provided.values():
                 self.device.download(host.view(np.uint8), memory)
         return {name: host for name, (host, _) in provided.items()}

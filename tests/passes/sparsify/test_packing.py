@@ -4,11 +4,6 @@ import numpy as np
 import pytest
 
 import sparsec
-from sparsec.diagnostics import Source
-from sparsec.driver import Options, compile_source
-from sparsec.runtime.devices.targets import open_device
-from sparsec.runtime.executor.executable import load
-from sparsec.runtime.storage.packing import pack
 from tests.passes.sparsify.conversions import Conversion
 
 MAPS = {
@@ -30,39 +25,6 @@ def conversion(encoding, dtype="f32", statement="B[i, j] = A[i, j]"):
 def scattered(shape, density, seed=0):
     random = np.random.default_rng(seed)
     return (random.integers(1, 9, shape) * (random.random(shape) < density)).astype(np.float32)
-
-
-class Conversion:
-    """A kernel from one matrix to another, whose result is left as its buffers."""
-
-    def __init__(self, text, target="cpu"):
-        compilation = compile_source(Source("test.spec", text), Options(target))
-        self.device = open_device(target)
-        (self.argument,), (self.result,) = compilation.manifest.arguments, compilation.manifest.results
-        with self.device.entered():
-            self.executor = load(compilation.manifest, compilation.binary, self.device)
-
-    def buffers(self, array):
-        packed, provided = pack(self.argument, entries_of(array)), {}
-        scalars = {"M": array.shape[0], "N": array.shape[1], "A.bound": 0, **packed.counts}
-
-        def provide(buffer, length):
-            memory = self.device.allocate(length * buffer.element.bytes)
-            provided[buffer.name] = np.empty(length, buffer.element.numpy), memory
-            return memory
-
-        with self.device.entered():
-            memories = [self.device.allocate(each.nbytes) for each in packed.arrays.values()]
-            for memory, each in zip(memories, packed.arrays.values(), strict=True):
-                self.device.upload(memory, each.view(np.uint8))
-            self.executor.twin().run(list(packed.arrays), memories, scalars, provide)
-            for host, memory in provided.values():
-                self.device.download(host.view(np.uint8), memory)
-        return {name: host for name, (host, _) in provided.items()}
-
-    def check(self, array, expected=None):
-        wanted = pack(self.result, entries_of(array if expected is None else expected)).arrays
-        np.testing.assert_equal(self.buffers(array), wanted)
 
 
 @pytest.mark.parametrize("encoding", ["dcsc", "coo", "ell", "dia", "Loose", "DenseInside", "SparseBlocks", "BlockList"])

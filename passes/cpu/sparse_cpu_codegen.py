@@ -16,6 +16,7 @@ from sparsec.passes.schedule.balance import Balance
 from sparsec.passes.step_builder import StepBuilder
 
 _ASSUMED_THREADS = 32
+_PEELED = "; merges without testing for the ends while all lists have entries"
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class SparseCpuCodegen(SchedulingPass):
                 remark += "; takes the entries in one loop, whatever their rows"
             peeled = rewrite(out.steps, _peeled)
             if peeled != out.steps:
-                remark += "; merges without testing for the ends while all lists have entries"
+                remark += _PEELED
             outcomes.append((kernel, bool(peeled), remark))
             return peeled or (kernel,)
 
@@ -82,8 +83,12 @@ def _peeled(node: Node) -> Node:
 
 
 def _report(outcomes: list[tuple[Kernel, bool, str]], remarks: Remarks) -> None:
-    """One remark a statement: that of its last kernel, which follows any conversions, and was scheduled if any was."""
-    by_label = {kernel.label: (done, text) for kernel, done, text in sorted(outcomes, key=lambda each: each[1])}
+    """One remark a statement: that of its last kernel, which follows any conversions, or of the last that merges.
+
+    It was scheduled if any was.
+    """
+    ranked = sorted(outcomes, key=lambda each: (each[1], _PEELED in each[2]))
+    by_label = {kernel.label: (done, text) for kernel, done, text in ranked}
     for label, (done, text) in by_label.items():
         (remarks.applied if done else remarks.declined)(label, text)
     if not outcomes:

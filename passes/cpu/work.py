@@ -99,7 +99,7 @@ class Work:
         return expr if is_on_host(expr, self.local) else otherwise
 
     def _up_to(self, loop: For, value: Expr) -> Expr:
-        return self._run(loop.body, _Visits(value, ONE, {loop.var: value}))
+        return value * loop.work if loop.work else self._run(loop.body, _Visits(value, ONE, {loop.var: value}))
 
     def _run(self, body: Body, visits: _Visits) -> Expr:
         searches = [each for each in body if not isinstance(each, For | Reduce | If) and find(each, Search)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from sparsec.ir.loop import CoIterate, CoordinateAt, Kernel, LevelWalk, Load, Lookup
+from sparsec.ir.loop import CoIterate, CoordinateAt, Kernel, LevelWalk, Load, Lookup, Probe
 from sparsec.ir.node import Node, Tree, rewrite, walk
 from sparsec.ir.program import Program
 from sparsec.ir.steps import Steps
@@ -37,9 +37,13 @@ class LowerLevels(Pass):
 
         def lowered(kernel: Kernel) -> Steps:
             kinds = {type(node) for node in walk(kernel)}
-            if kinds.isdisjoint((LevelWalk, CoordinateAt, CoIterate, Lookup)):
+            if kinds.isdisjoint((LevelWalk, CoordinateAt, CoIterate, Lookup, Probe)):
                 return (kernel,)
             labels[kernel.label] = None
+            if Probe in kinds:
+                from sparsec.passes.lower.row_marks import with_marks
+
+                kernel = with_marks(kernel, names)
             kernel = rewrite(rewrite(kernel, merged) if CoIterate in kinds else kernel, _as_loads)
             if Lookup not in kinds:
                 return (kernel,)

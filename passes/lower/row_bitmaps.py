@@ -49,7 +49,7 @@ def with_bitmaps(kernel: Kernel, names: Names) -> Steps:
     out = StepBuilder(names, kernel.label)
     tasks = out.define("tasks", kernel.grid.blocks if kernel.grid else ONE)
     bitmaps, task = _Bitmaps(out, out.define("threads", minimum(tasks, PROCESSORS)), Builder(names)), names.var("task")
-    body = rewrite(rewrite(substitute(kernel.body, {BLOCK: task, BLOCKS: tasks}), bitmaps.around), _searched)
+    body = rewrite(rewrite(substitute(kernel.body, {BLOCK: task, BLOCKS: tasks}), bitmaps.around), searched)
     code, claimed = bitmaps.start, out.allocate("claimed", 1, zeroed=True)
     next_task = code.declare("next", BLOCK)
     with code.while_(next_task < tasks):
@@ -79,7 +79,7 @@ class _Bitmaps:
             code.add(substitute(loop, {each: self._looked_up(code, each) for each in dict.fromkeys(steady)}))
         if has_room != TRUE:
             with code.otherwise():
-                code.add(code.names.refreshed(rewrite(loop, _searched)))
+                code.add(code.names.refreshed(rewrite(loop, searched)))
         return code.body
 
     def _looked_up(self, code: Builder, lookup: Lookup) -> Expr:
@@ -111,7 +111,7 @@ class _Bitmaps:
         return select(unequal(bits & mine, 0), place, -1)
 
 
-def _searched(node: Node) -> Node:
+def searched(node: Node) -> Node:
     if not isinstance(node, Lookup):
         return node
     position = Search(node.buffer, node.start, node.stop, node.key)

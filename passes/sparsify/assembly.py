@@ -1,4 +1,4 @@
-"""Sparse results with a pattern of their own: count the entries, scan the counts, then fill."""
+"""Sparse results with a pattern of their own. The way that always serves: count the entries, scan, then fill."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from sparsec.ir.node import Node, find, rewrite, substitute
 from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, Var, cast, maximum
 from sparsec.ir.steps import Allocate
 from sparsec.ir.storage import Buffer
+from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import Access, Index
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.base import Declined
@@ -24,7 +25,22 @@ from sparsec.passes.sparsify.result_entries import Produce, ResultEntries
 from sparsec.passes.sparsify.scope import Scope
 from sparsec.passes.sparsify.traversal import Intersection, listed_together, traversal
 from sparsec.passes.sparsify.workspace import build_in_workspace
-from sparsec.passes.step_builder import StepBuilder
+from sparsec.passes.step_builder import StepBuilder, first_that_holds
+
+
+def assemble_or_map(steps: StepBuilder, plan: Plan) -> None:
+    """On a CPU, with a variant for when the sparse operands are bound."""
+    with steps.nested() as direct:
+        assemble(steps, plan)
+    if steps.target.subgroup == 1:
+        from sparsec.passes.sparsify.entry_maps import EntryMaps
+
+        with suppress(Declined):
+            maps = EntryMaps.of(plan, steps.names)
+            is_bound = steps.is_bound([access.tensor for access in sparse_patterns(plan.uses)])
+            steps.add(*first_that_holds([(is_bound, maps.steps), (TRUE, lambda: tuple(direct))]))
+            return
+    steps.add(*direct)
 
 
 def assemble(steps: StepBuilder, plan: Plan) -> None:
@@ -38,6 +54,12 @@ def assemble(steps: StepBuilder, plan: Plan) -> None:
 
         with suppress(Declined):
             assemble_by_slots(assembly)
+            return
+    else:
+        from sparsec.passes.sparsify.assembly_by_pieces import assemble_by_pieces
+
+        with suppress(Declined):
+            assemble_by_pieces(assembly)
             return
     offsets, total = assembly.count()
     if assembly.by_rows:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from sparsec.ir.loop import Iterations, Kernel, Store
+from sparsec.ir.node import find
 from sparsec.ir.scalar import Expr, cast
 from sparsec.ir.steps import Alias, Allocate, Define
 from sparsec.ir.storage import Buffer, TensorDecl
@@ -59,11 +60,12 @@ def _position(plan: Plan, scope: Scope) -> Expr:
 
 
 def _gather(steps: StepBuilder, plan: Plan, marks: Buffer | None = None) -> None:
-    """Each element is computed whole and stored once."""
+    """Each element is computed whole, and stored once unless the nest revisits it."""
     statement, target = plan.statement, plan.statement.target
     code = Builder(steps.names)
     emitter = Emitter(code, plan.order)
     nest = emitter.nest(plan.region, plan.uses, dict.fromkeys(plan.outer, Iterations.PARALLEL))
+    nest.may_revisit = steps.target.subgroup == 1 and not find(statement.value, Reduction)
 
     def store(scope: Scope) -> None:
         code.add(Store(target.values, _position(plan, scope), emitter.value(statement.value, scope)))
@@ -74,7 +76,7 @@ def _gather(steps: StepBuilder, plan: Plan, marks: Buffer | None = None) -> None
     encoding = target.encoding
     has_padding = not encoding.is_permutation or encoding.is_padded or encoding.is_sliced
     steps.add(Allocate(target.values, target.value_count, has_padding or (nest.skips_points and not plan.pattern)))
-    steps.add(Kernel(steps.names.fresh(target.name), statement.label, code.body, statement))
+    steps.add(Kernel(steps.names.fresh(target.name), statement.label, code.body, None if nest.revisits else statement))
 
 
 def _scatter(steps: StepBuilder, plan: Plan, reduction: Reduction) -> None:

@@ -1,7 +1,8 @@
 """Walking the shortest side of an intersection, which bounds the cost where a few rows hold most entries.
 
 The other sides are searched. On a CPU, a row that many intersections in turn take part in is indexed instead. A
-lookup in it is so much cheaper than a search that it is walked only if it is by far the shortest.
+lookup in it is so much cheaper than a search that it is walked only if it is by far the shortest. Any other row that
+an innermost loop looks in is probed.
 """
 
 from __future__ import annotations
@@ -10,12 +11,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from sparsec.ir.loop import Lookup
+from sparsec.ir.loop import Lookup, Probe
 from sparsec.ir.scalar import ZERO, Expr, minimum, select
-from sparsec.ir.tensor import Access
+from sparsec.ir.tensor import Access, Index
 from sparsec.passes.builder import Builder
 from sparsec.passes.sparsify.rivals import Side, parents_of
 from sparsec.passes.sparsify.scope import Scope
+from sparsec.passes.sparsify.traversal import DenseLoop, Intersection, Traversal, can_merge
 
 _MOST_COPIES = 24
 """Of a nest's body. That lets each loop choose in a count of cliques of five."""
@@ -51,6 +53,21 @@ def walk_shortest(
             choose(*others)
 
     choose(*sides)
+
+
+def with_probes(code: Builder, scope: Scope, index: Index, chosen: Traversal, patterns: Sequence[Access]) -> Scope:
+    """The scope for a nest's innermost loop, in which a CPU probes the lists that it does not walk."""
+    if not code.names.target.costs.indexes_rows or isinstance(chosen, DenseLoop):
+        return scope
+    walked, scope = (chosen.driver,) if isinstance(chosen, Intersection) else chosen.iterators, scope.nested()
+    if not all(isinstance(each, Access) and can_merge(each, index, scope.point) for each in walked):
+        return scope
+    for access in patterns:
+        cursor = scope.cursor(access)
+        if access not in walked and can_merge(access, index, scope.point) and not cursor.repeats and not cursor.lookup:
+            start, stop = code.let("start", cursor.children().start), code.let("stop", cursor.children().stop)
+            scope.cursors[access] = replace(cursor, lookup=Probe(cursor.coordinates, start, stop, ZERO, ZERO))
+    return scope
 
 
 def _length(scope: Scope, access: Access) -> Expr:

@@ -10,6 +10,7 @@ from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, equal, maximum, minimum, se
 from sparsec.ir.tensor import Access, Index
 from sparsec.ir.types import DType
 from sparsec.passes.builder import Builder
+from sparsec.passes.sparsify.levels import run_end
 from sparsec.passes.sparsify.scope import Scope
 from sparsec.passes.sparsify.traversal import Walked
 
@@ -30,6 +31,10 @@ class LevelIterator:
 
     def coordinate(self, position: Expr, mask: Expr) -> Expr:
         return coordinate_at(self.walk.tensor, self.walk.depth, position, mask) if self.walk else position
+
+    def run_end(self, code: Builder, coordinate: Expr, start: Expr) -> Expr:
+        assert self.walk
+        return run_end(code, self.walk.tensor.coordinates(self.walk.depth), start, self.stop, coordinate)
 
     def first_from(self, coordinate: Expr, start: Expr) -> Expr:
         """The first position from `start` on whose coordinate is not below this one."""

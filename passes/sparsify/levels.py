@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from sparsec.ir.encodings import Level
 from sparsec.ir.formats import Dense, Sliced
-from sparsec.ir.loop import LevelWalk, Lookup, Offset, Range, Search, Set, coordinate_at
+from sparsec.ir.loop import Gallop, LevelWalk, Lookup, Offset, Range, Search, Set, coordinate_at
 from sparsec.ir.scalar import TRUE, ZERO, Expr, ceil_div, equal, unequal
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.passes.builder import Builder
@@ -84,7 +84,7 @@ class Cursor:
         else:
             position = code.let("p", Search(self.coordinates, start, stop, coordinate))
         if self.repeats:
-            run_stop = code.let("stop", Search(self.coordinates, position, stop, coordinate + 1))
+            run_stop = code.let("stop", run_end(code, self.coordinates, position, stop, coordinate))
             return self.entered(position, run_stop, code.let("found", position < run_stop))
         matches = equal(self.coordinate_at(position, position < stop), coordinate) & self.is_entry(coordinate)
         return self.entered(position, None, code.let("found", (position < stop) & matches))
@@ -100,6 +100,11 @@ class Cursor:
 
         code.bisect(low, high, is_below)
         return code.let("p", slots.start + low * slots.step)
+
+
+def run_end(code: Builder, coordinates: Buffer, start: Expr, stop: Expr, coordinate: Expr) -> Expr:
+    """Where a repeated coordinate's run ends. Lanes that run in step gain nothing from one that gets there early."""
+    return (Gallop if code.subgroup == 1 else Search)(coordinates, start, stop, coordinate + 1)
 
 
 def dense_position(tensor: TensorDecl, point: tuple[Expr, ...]) -> Expr:

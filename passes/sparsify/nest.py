@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from sparsec.ir.encodings import BlockOf, Diagonal
 from sparsec.ir.formats import Dense
 from sparsec.ir.loop import Iterations, LevelWalk, Search
-from sparsec.ir.scalar import ONE, TRUE, ZERO, Const, Expr, ceil_div, equal, minimum, unequal
-from sparsec.ir.support import Inequality, Support, leaves
+from sparsec.ir.scalar import FALSE, ONE, TRUE, ZERO, Const, Expr, ceil_div, equal, minimum, unequal
+from sparsec.ir.support import EVERYWHERE, Inequality, Support, leaves
 from sparsec.ir.tensor import Access, Index
 from sparsec.passes.analysis.nests import strictest
 from sparsec.passes.builder import Builder
-from sparsec.passes.sparsify.intersections import walk_shortest
+from sparsec.passes.sparsify.intersections import walk_shortest, with_probes
 from sparsec.passes.sparsify.level_iterators import Slot, co_iterate, spread_union
-from sparsec.passes.sparsify.levels import Cursor
+from sparsec.passes.sparsify.levels import Cursor, run_end
 from sparsec.passes.sparsify.rivals import along, rivals
 from sparsec.passes.sparsify.scope import Scope
 from sparsec.passes.sparsify.spans import Breadth, IndexSpan
@@ -25,6 +25,7 @@ from sparsec.passes.sparsify.traversal import (
     Traversal,
     Union,
     Walked,
+    can_merge,
     depth,
     is_known,
     listed_together,
@@ -51,6 +52,9 @@ class Nest:
     iterations: Mapping[Index, Iterations]
     hoist: Visit = lambda _: None
     fetch: Callable[[Scope, Access, Cursor], Expr | None] = lambda *_: None
+    may_revisit: bool = False
+    """Whether a visit undoes an earlier one to its point, as a store does."""
+    revisits: bool = False
     skips_points: bool = False
     """Whether the loops written so far leave any point out."""
     slots: list[Slot] = field(default_factory=list)
@@ -97,8 +101,15 @@ class Nest:
                 self.slots.append(slot)
             self.visit(inner, [other for other in indices if other not in inner.point], body)
 
+        if len(indices) == 1:
+            scope = with_probes(self.code, scope, index, chosen, self.patterns)
         self.skips_points |= not isinstance(chosen, DenseLoop)
         match chosen:
+            case DenseLoop() if len(indices) == 1 and (lists := self._worth_revisiting(scope, index)):
+                without, self.revisits = scope.nested(), True
+                without.cursors |= {each: scope.cursor(each).entered(ZERO, None, FALSE) for each in lists}
+                self._dense_loop(without, index, enter)
+                self._union(scope, index, lists, enter)
             case DenseLoop(otherwise):
                 merged = [leaf for it in otherwise for leaf in (it.constraints if isinstance(it, IndexSpan) else (it,))]
                 needs_all = scope.may_hold(self.region, failing=merged) if otherwise else TRUE
@@ -114,6 +125,14 @@ class Nest:
                 self._span_loop(scope, index, span, enter)
             case Intersection(Access() as driver, within):
                 self._intersection(scope, indices, driver, enter, within)
+
+    def _worth_revisiting(self, scope: Scope, index: Index) -> list[Access]:
+        """Lists that a dense loop can take for empty, and need not search, if a second loop goes over their entries."""
+        if not self.may_revisit or not scope.point or self.region != EVERYWHERE:
+            return []
+        lists = [each for each in self.patterns if not is_known(each, scope.point)]
+        is_last = all(can_merge(each, index, scope.point) and not scope.cursor(each).repeats for each in lists)
+        return lists if is_last else []
 
     def _dense_loop(self, scope: Scope, index: Index, enter: Callable[[Scope, Slot], None]) -> None:
         with self.code.loop(index.name, index.extent, self.iterations[index], index.name) as coordinate:
@@ -219,7 +238,7 @@ class Nest:
                 return
             follows = position > children.start
             with code.when(~follows | unequal(cursor.coordinate_at(position - 1, follows), coordinate)):
-                run_stop = code.let("stop", Search(cursor.coordinates, position, children.stop, coordinate + 1))
+                run_stop = code.let("stop", run_end(code, cursor.coordinates, position, children.stop, coordinate))
                 body(cursor.entered(position, run_stop), coordinate, TRUE)
 
     def _walk_block(

@@ -9,9 +9,9 @@ from itertools import takewhile
 from sparsec.ir.formats import Compressed, Dense
 from sparsec.ir.loop import Store
 from sparsec.ir.node import find, walk
-from sparsec.ir.scalar import TRUE, Expr, all_of, cast
+from sparsec.ir.scalar import ONE, TRUE, Expr, all_of, cast
 from sparsec.ir.steps import Allocate, Check
-from sparsec.ir.storage import Buffer
+from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.tensor import Reduction, Where
 from sparsec.ir.types import DType, Kind
 from sparsec.passes.analysis.layouts import is_in_order, result_of
@@ -28,8 +28,15 @@ Produce = Callable[[Scope, Expr], None]
 
 @dataclass(frozen=True)
 class ResultEntries:
+    """With a `pattern`, the entries go there without their values, and not into the statement's target."""
+
     steps: StepBuilder
     plan: Plan
+    pattern: TensorDecl | None = None
+
+    @property
+    def target(self) -> TensorDecl:
+        return self.pattern or self.plan.statement.target
 
     @property
     def by_rows(self) -> bool:
@@ -77,15 +84,22 @@ class ResultEntries:
 
     def count_rows(self, total: Expr) -> None:
         """Define how many entries a csr-like result has, and check that it can hold them."""
-        target = self.plan.statement.target
+        target = self.target
         encoding, columns = target.encoding, target.encoding.levels[1].extent(target.shape)
         define_count(self.steps, target, 1, total)
         message = f"{target.name} has an extent of {{}}, too great for crdWidth = {encoding.coordinate_width}"
         self.steps.add(Check(columns - 1 <= encoding.highest_coordinate(1), message, (columns,)))
 
+    def count_list(self, total: Expr) -> None:
+        """Give a coo-like result its count and its positions."""
+        target = self.target
+        define_count(self.steps, target, 0, total)
+        self.steps.add(Allocate(target.positions(0), target.positions_length(0)))
+        self.store_starts(target.positions(0), ONE, lambda end: end * total)
+
     def allocate_rows(self, start_of: Callable[[Expr], Expr], total: Expr, zeroed: bool = False) -> None:
         """A csr-like result, with its positions filled in."""
-        target = self.plan.statement.target
+        target = self.target
         self.count_rows(total)
         self.steps.add(*(Allocate(buffer, length, zeroed) for buffer, length in target.buffers().items()))
         self.store_starts(target.positions(1), target.count(0), start_of)
@@ -99,7 +113,7 @@ class ResultEntries:
         steps, plan, statement = self.steps, self.plan, self.plan.statement
         combine = plan.scatters.monoid if plan.scatters and not plan.is_sorted else None
         listed_by = tuple(map(statement.indices.index, takewhile(statement.indices.__contains__, plan.outer)))
-        entries, target = Entries(coordinates, values, total, listed_by), statement.target
+        entries, target = Entries(coordinates, values, total, listed_by), self.target
         steps.add(
             *pack(entries, target, combine=combine, is_sorted=plan.is_sorted, label=steps.label, names=steps.names)
         )

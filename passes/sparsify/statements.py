@@ -18,7 +18,7 @@ from sparsec.passes.analysis.layouts import dense_extents, result_of, temporary
 from sparsec.passes.base import Remarks
 from sparsec.passes.bindings import Bindings
 from sparsec.passes.builder import Names
-from sparsec.passes.sparsify.assembly import assemble
+from sparsec.passes.sparsify.assembly import assemble, assemble_or_map
 from sparsec.passes.sparsify.complexity import Complexity, Cost, complexity, entries_of
 from sparsec.passes.sparsify.direct_conversion import convert_directly
 from sparsec.passes.sparsify.filtering import fills_pattern, write_within_pattern
@@ -227,10 +227,10 @@ class StatementLowering:
             assemble(steps, replace(plan, statement=summing))
             self._copy(steps, replace(statement, value=sums), planner)
         elif self._sorts_by_counting and (staged := by_rows_first(plan, self.names)):
-            assemble(steps, replace(plan, statement=staged))
+            assemble_or_map(steps, replace(plan, statement=staged))
             self._copy(steps, Assign(statement.target, statement.indices, result_of(staged), statement.label), planner)
         else:
-            assemble(steps, plan)
+            assemble_or_map(steps, plan)
 
     def _copy(self, steps: StepBuilder, copy: Assign, planner: Planner) -> None:
         if not (self._sorts_by_counting and self._convert(steps, copy, planner)):
@@ -249,7 +249,7 @@ class StatementLowering:
         elif target.is_sparse and plan.scatters_by_rows:
             result = "is built row by row in a workspace"
         elif target.is_sparse:
-            result = "is counted, then filled in order" if plan.is_sorted else "is counted, filled and sorted"
+            result = "is filled in order" if plan.is_sorted else "is filled and sorted"
         else:
             result = "is updated in place" if plan.scatters else "is written once"
         converted = "".join(f"; {access.tensor.name} is converted to that order" for access in plan.converted)

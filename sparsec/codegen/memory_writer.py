@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from sparsec.codegen.arithmetic import ArithmeticWriter, lane_of
 from sparsec.codegen.formulas.bits import convert
 from sparsec.codegen.llvm import Register, Value, llvm_type, typed
-from sparsec.ir.loop import Load, Search, load_index
-from sparsec.ir.scalar import TRUE, Const, Expr, Var, cast, constant, select
+from sparsec.ir.loop import Gallop, Load, Search, load_index
+from sparsec.ir.scalar import TRUE, Const, Expr, Var, cast, constant, minimum, select
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType, Type, with_lanes
 
@@ -143,6 +143,14 @@ class MemoryWriter(ArithmeticWriter, ABC):
     def _search(self, search: Search) -> Value:
         key = self.index(search.key)
         low, high = self.declare("low", self.value(search.start)), self.declare("high", self.value(search.stop))
+        if isinstance(search, Gallop):
+            last = self.declare("last", low)
+            is_below_key = (last < high) & (load_index(search.buffer, last, last < high) < key)
+            start = self.value(low)
+            with self.function.loop(lambda: self.value(is_below_key), may_unroll=False):
+                self.assign(low, last + 1)
+                self.assign(last, last * 2 - start + 1)
+            self.assign(high, minimum(last, high))
         with self.function.loop(lambda: self.value(low < high), may_unroll=False):
             middle = self.value((low + high) >> 1)
             is_below = self.value(load_index(search.buffer, middle) < key)

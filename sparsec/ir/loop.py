@@ -97,6 +97,11 @@ class Search(Expr, place=Place.KERNEL):
 
 
 @dataclass(frozen=True)
+class Gallop(Search):
+    """A search that is likely to end near its start. It costs the logarithm of the distance."""
+
+
+@dataclass(frozen=True)
 class Lookup(Expr, place=Place.KERNEL, last_form=Form.LOOP):
     """How far after `start` the sorted elements up to `stop` have `key`, or -1. Many keys in turn will be looked up.
 
@@ -112,6 +117,11 @@ class Lookup(Expr, place=Place.KERNEL, last_form=Form.LOOP):
     @property
     def type(self) -> DType:
         return INDEX
+
+
+@dataclass(frozen=True)
+class Probe(Lookup):
+    """A lookup whose keys mostly rise in the loop around it. The list serves that loop alone, and `bits` is unused."""
 
 
 @dataclass(frozen=True)
@@ -364,6 +374,7 @@ class For(Stmt, binds=("var",)):
     `most_trips` is a bound on its length that a schedule knows, and the domain does not show. A loop that
     `is_tile` was cut to that length by `tile`, so `promote` may copy what it touches. One that `is_outlined`
     changes no variable from outside, and a back end may make a function of it, which has all the registers to itself.
+    `work` is what an iteration costs, in trips of a dense loop, where it was cut to that and its body does not show it.
     """
 
     var: Var
@@ -375,6 +386,7 @@ class For(Stmt, binds=("var",)):
     most_trips: int | None = None
     is_tile: bool = False
     is_outlined: bool = False
+    work: int | None = None
 
 
 @dataclass(frozen=True)

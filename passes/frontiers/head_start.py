@@ -32,7 +32,7 @@ from sparsec.ir.scalar import (
     unequal,
 )
 from sparsec.ir.steps import PROCESSORS, Define, Loop
-from sparsec.ir.tensor import Access
+from sparsec.ir.tensor import Access, free_indices
 from sparsec.ir.types import INDEX, DType, Kind
 from sparsec.passes.frontiers.elements import WORK_OF_ELEMENT, State, renewed
 from sparsec.passes.frontiers.flows import Flow
@@ -89,7 +89,7 @@ class HeadStart:
 
     def _sweep(self, steps: StepBuilder, pulled: Orientation, tasks: Expr, goes_down: Expr) -> Expr:
         """A task sees the new labels of its own rows, and the old ones of the others. Returns how many changed."""
-        (index,), tensor, product = self.labels.subscripts, self.labels.tensor, self.flow.product
+        (index,), tensor, product = free_indices(self.labels), self.labels.tensor, self.flow.product
         size, old = tensor.value_count, renewed(steps, [self.labels])[tensor]
         copies, total = steps.allocate("labels", tasks * size, tensor.dtype), steps.allocate("changes", 1, zeroed=True)
         with steps.kernel("sweep", Grid(tasks)) as code:
@@ -127,7 +127,7 @@ def _tested_count(holds: Expr) -> Expr:
     match holds:
         case Binary(BinaryOp.GT | BinaryOp.NE, inner, Const(0)):
             return _tested_count(inner)
-        case Cast(inner, to) if to is DType.BOOL or to.bytes >= 4:  # Narrower counts would wrap.
+        case Cast(inner, to) if to is DType.BOOL or to.element.bytes >= 4:  # Narrower counts would wrap.
             return _tested_count(inner)
     return holds
 

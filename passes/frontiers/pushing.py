@@ -194,7 +194,7 @@ class Pushing(ABC):
 
     def _correct(self, flow: Flow, receiver: Element, old: Expr, new: Expr, wake: Wake) -> None:
         code, monoid = receiver.code, flow.product.reduction.monoid
-        with code.when(differs(old, new)):
+        with code.when(~self._is_beaten(flow, receiver, old, new)), code.when(differs(old, new)):
             if flow.push is Push.DIFFERENCES:
                 self.combine(flow, receiver, new - old)
                 wake(receiver, LISTED)
@@ -207,6 +207,14 @@ class Pushing(ABC):
                     self.combine(flow, receiver, new, previous := code.names.var("previous", new.type))
                     with code.when(differs(code.let("best", monoid.combine(previous, new)), previous)):
                         wake(receiver, LISTED)
+
+    def _is_beaten(self, flow: Flow, receiver: Element, old: Expr, new: Expr) -> Expr:
+        """Whether another term is better than this one was and is. That is so for most, and is quick to test."""
+        monoid, result = flow.product.reduction.monoid, flow.product.result
+        if self.is_atomic or monoid not in (Monoid.MIN, Monoid.MAX):
+            return FALSE
+        best = receiver.code.let("best", Load(result.tensor.values, receiver.position(result)))
+        return (best < old) & (best < new) if monoid is Monoid.MIN else (best > old) & (best > new)
 
     def repair(self, flows: Sequence[Flow], element: Element, scalars: Element) -> None:
         """Pull the kept products again if the element is stale."""

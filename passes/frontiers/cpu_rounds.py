@@ -17,7 +17,7 @@ from sparsec.passes.frontiers.elements import WORK_OF_ELEMENT, Element, Visit, a
 from sparsec.passes.frontiers.flags import list_flagged
 from sparsec.passes.frontiers.flows import Flow
 from sparsec.passes.frontiers.formulas import elements_in
-from sparsec.passes.frontiers.pushing import LISTED, Course, Pushing, Wake, Walk, may_go_stale
+from sparsec.passes.frontiers.pushing import Course, Pushing, Wake, Walk, may_go_stale
 from sparsec.passes.step_builder import StepBuilder
 
 _FIRST, _LENGTH, _REPORT, _LEFT = map(Const, range(4))
@@ -142,11 +142,11 @@ class CpuRounds(Pushing):
     def _push_phase(self, flows: Sequence[Flow], scalars: Element, length: Var) -> None:
         code, marks = scalars.code, self.state.marks
 
-        def wake(receiver: Element, mark: int) -> None:
+        def wake(receiver: Element, mark: int, condition: Expr) -> None:
             old = code.let("mark", Load(marks.tensor.values, receiver.position(marks)))
-            self.append(receiver, length, equal(old, 0))
-            new = constant(mark, marks.type)
-            receiver.store(marks, maximum(old, new) if mark == LISTED and may_go_stale(flows) else new)
+            holds = code.let("holds", condition)
+            self.append(receiver, length, holds & equal(old, 0))
+            receiver.store(marks, maximum(old, cast(holds, marks.type) * constant(mark, marks.type)))
 
         with self.each_listed(scalars, ZERO, length, prefetches=True) as element:
             self.send(flows, element, scalars, wake)

@@ -208,11 +208,12 @@ class GpuRounds(Pushing):
         scalars = loaded_scalars(code, self.state.activity)
         claimed, half = (code.let("counter", Load(self.counters, each)) for each in (planned, _HALF))
 
-        def wake(receiver: Element, mark: int) -> None:
+        def wake(receiver: Element, mark: int, condition: Expr) -> None:
             old, place = code.names.var("mark", marks.type), (marks.tensor.values, receiver.position(marks))
-            code.add(Update(*place, Monoid.MAX, constant(mark, marks.type), atomic=True, previous=old))
-            with code.when(equal(old, 0)):
-                self._append(receiver, _LENGTH, half)
+            with code.when(condition):
+                code.add(Update(*place, Monoid.MAX, constant(mark, marks.type), atomic=True, previous=old))
+                with code.when(equal(old, 0)):
+                    self._append(receiver, _LENGTH, half)
 
         with team.share(claimed >> _SENDER_BITS) as entry:
             place = code.let("place", Search(self.offsets, ZERO, _senders_in(claimed), entry + 1) - 1)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from sparsec.ir.loop import Load, Store, Update, load_index
+from sparsec.ir.loop import Load, Set, Store, Update, load_index
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.scalar import FALSE, TRUE, ZERO, Expr, Var, any_of, cast, constant, equal, lift, product, select
 from sparsec.ir.storage import TensorDecl
@@ -27,9 +27,10 @@ from sparsec.passes.step_builder import StepBuilder
 LISTED, STALE = 1, 2
 """An element's marks. The kept products of a stale one must be pulled again."""
 LIST_TYPE = DType.U32
+_LONG_ROW = 8
 
-Wake = Callable[[Element, int], None]
-"""Gives an element at least that mark, and lists it if it had none."""
+Wake = Callable[[Element, int, Expr], None]
+"""If the condition holds, gives an element at least that mark, and lists it if it had none."""
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,7 @@ class Pushing(ABC):
                 return
             with code.when(differs(new, old)):
                 self.combine(flow, receiver, new)
-                wake(receiver, LISTED)
+                wake(receiver, LISTED, TRUE)
 
         with code.when(TRUE if flow.is_kept else receiver[self.state.activity.listens]):
             self.at_entry(walk, self.pushed, position, sender.nested(), receiver, deliver)
@@ -197,24 +198,29 @@ class Pushing(ABC):
         with code.when(~self._is_beaten(flow, receiver, old, new)), code.when(differs(old, new)):
             if flow.push is Push.DIFFERENCES:
                 self.combine(flow, receiver, new - old)
-                wake(receiver, LISTED)
+                wake(receiver, LISTED, TRUE)
             elif monoid is Monoid.SUM:
-                wake(receiver, STALE)
+                wake(receiver, STALE, TRUE)
             else:
                 with code.when(differs(code.let("best", monoid.combine(old, new)), new), is_rare=True):
-                    wake(receiver, STALE)
+                    wake(receiver, STALE, TRUE)
                 with code.otherwise():
                     self.combine(flow, receiver, new, previous := code.names.var("previous", new.type))
-                    with code.when(differs(code.let("best", monoid.combine(previous, new)), previous)):
-                        wake(receiver, LISTED)
+                    wake(receiver, LISTED, differs(code.let("best", monoid.combine(previous, new)), previous))
 
     def _is_beaten(self, flow: Flow, receiver: Element, old: Expr, new: Expr) -> Expr:
-        """Whether another term is better than this one was and is. That is so for most, and is quick to test."""
+        """Whether another term is better than this one was and is. Only in long rows is that likely enough to test."""
         monoid, result = flow.product.reduction.monoid, flow.product.result
         if self.is_atomic or monoid not in (Monoid.MIN, Monoid.MAX):
             return FALSE
-        best = receiver.code.let("best", Load(result.tensor.values, receiver.position(result)))
-        return (best < old) & (best < new) if monoid is Monoid.MIN else (best > old) & (best > new)
+        code, matrix = receiver.code, self.pushed.matrix(flow, flow.matrices[0]).tensor
+        is_beaten = code.declare("is_beaten", FALSE)
+        with code.when(matrix.count(1) > matrix.count(0) * _LONG_ROW):
+            best = code.let("best", Load(result.tensor.values, receiver.position(result)))
+            code.add(
+                Set(is_beaten, (best < old) & (best < new) if monoid is Monoid.MIN else (best > old) & (best > new))
+            )
+        return is_beaten
 
     def repair(self, flows: Sequence[Flow], element: Element, scalars: Element) -> None:
         """Pull the kept products again if the element is stale."""

@@ -37,8 +37,11 @@ class Library(ABC):
         return cast("Callable[[], Any]", original.copy)
 
     @abstractmethod
-    def pack(self, port: Port, value: Any) -> tuple[Library, Packed]:
-        """Validate an operand and lay it out. The library that is returned holds the arrays."""
+    def pack(self, port: Port, value: Any, is_kept: bool = False) -> tuple[Library, Packed]:
+        """Validate an operand and lay it out. The library that is returned holds the arrays.
+
+        Only one that `is_kept`, for `bind` or `update`, is sure to get its placement.
+        """
 
     @abstractmethod
     def memory(self, array: Any) -> Memory | None:

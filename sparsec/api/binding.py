@@ -83,7 +83,7 @@ class Binding:
         for name, value in inputs.items():
             port, library = ports[name], self._libraries.of(value, name)
             library.refuse_capture()
-            holder, packed = library.pack(port, value)
+            holder, packed = library.pack(port, value, is_kept=True)
             sizes.bind(port.decl, packed.shape)
             operands.append((holder, packed))
             order = _order_of(port, value, library, holder, packed)
@@ -306,7 +306,7 @@ class Binding:
         if shape != bound.shape:
             listed = f"its {bound.order.placement.given} values, or " if bound.order else ""
             raise Error(f"updating {port.name} takes {listed}an operand of shape {bound.shape}, not of shape {shape}")
-        holder, packed = library.pack(port, value)
+        holder, packed = library.pack(port, value, is_kept=True)
         pattern = [name for name in packed.arrays if name != port.values]
         if packed.counts != bound.counts or not all(self._holds(n, holder.to_host(packed.arrays[n])) for n in pattern):
             raise Error(f"the new {port.name} has another pattern than the bound one; bind it instead")

@@ -69,7 +69,7 @@ class DeviceArrays(Library):
     def sparse_array(self, parts: RawMatrix | RawEntries) -> Any:
         """None if the library has no sparse array of that kind."""
 
-    def pack(self, port: Port, value: Any) -> tuple[Library, Packed]:
+    def pack(self, port: Port, value: Any, is_kept: bool = False) -> tuple[Library, Packed]:
         if port.is_sparse:
             self.refuse_capture()
         given, packed = self.unwrap(value, port.name), None
@@ -86,7 +86,7 @@ class DeviceArrays(Library):
         if packed:
             return self, packed
         self.refuse_capture()
-        return self.host.pack(port, self.to_host(value))
+        return self.host.pack(port, self.to_host(value), is_kept)
 
     def stored(self, array: Any, dtype: DType) -> Any:
         """The array in that type, contiguous and aligned; or None if its values need a closer look."""

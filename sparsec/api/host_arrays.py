@@ -41,13 +41,13 @@ class HostArrays(Library):
 
         return copier(original)
 
-    def pack(self, port: Port, value: Any) -> tuple[Library, Packed]:
+    def pack(self, port: Port, value: Any, is_kept: bool = False) -> tuple[Library, Packed]:
         if type(value) is not np.ndarray:
             value = self._as_array(port, value)
         is_stored = type(value) is np.ndarray and port.is_row_major and value.dtype == port.dtype
         if is_stored and value.ndim == port.rank and value.flags.c_contiguous:
             return self, Packed(value.shape, {port.values: value}, _NO_COUNTS)
-        return self, port.intake.pack(value)
+        return self, port.intake.pack(value, is_kept)
 
     def memory(self, array: Any) -> Memory | None:
         if not self.device.is_host:

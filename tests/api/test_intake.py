@@ -193,6 +193,21 @@ def test_unsorted_blocks(declared):
     assert_packs_alike(declare("bsr(2, 3)", declared), replace(blocks, format="bsr", shape=(600, 600)))
 
 
+@pytest.mark.usefixtures("native_only")
+@pytest.mark.parametrize(
+    ("encoding", "declared"),
+    [("ell", "f32"), ("sell(4)", "bool"), ("dia", "f64"), ("bsr(2, 3)", "f64"), ("bsr(16, 16)", "f32")],
+)
+def test_padded_encodings_from_a_list_with_zeros(encoding, declared):
+    random, shape, decl = np.random.default_rng(7), (1001, 1000), declare(encoding, declared)
+    coords = entries(random, shape, "duplicates", count=70000)
+    given = Tensor(coords, random.choice([0.0, -0.0, 1.5, np.nan], 70000), shape)
+    got, expected = Intake(decl).pack(given), pack_operand(decl, given)
+    assert got.counts == expected.counts
+    for name, array in expected.arrays.items():
+        assert (got.arrays[name].dtype, got.arrays[name].tobytes()) == (array.dtype, array.tobytes()), name
+
+
 def test_a_vector_as_one_row():
     vector, decl = sparse.csr_array(np.arange(9.0) % 3), declare("csf", rank=1)
     assert np.shares_memory(Intake(decl).pack(vector).arrays["A.crd0"], vector.indices)
@@ -258,12 +273,15 @@ def test_large_operands_that_are_unusual_or_wrong():
         Intake(declare("csr")).pack(matrix)
 
 
-def test_an_update_follows_the_order_first_given():
+@pytest.mark.parametrize("encoding", ["csr", "ell"])
+def test_an_update_follows_the_order_first_given(encoding):
     random, shape = np.random.default_rng(5), (70, 90)
-    coords, x = entries(random, shape, "duplicates"), random.random(90)
-    old, new = (sparse.coo_array((random.random(9000), tuple(coords)), shape) for _ in range(2))
+    coords, x = entries(random, shape, "duplicates", count=70000), random.random(90)
+    old, new = (sparse.coo_array((random.random(70000), tuple(coords)), shape) for _ in range(2))
     old.has_canonical_format = True  # It is never trusted.
-    kernel = sparsec.compile("kernel k(A: f64[M,K] csr, x: f64[K]) -> (y: f64[M]) { y[i] = A[i,j] * x[j] }", "cpu")
+    spec = f"kernel k(A: f64[M,K] {encoding}, x: f64[K]) -> (y: f64[M]) {{ y[i] = A[i,j] * x[j] }}"
+    kernel = sparsec.compile(spec, "cpu")
+    np.testing.assert_allclose(kernel(A=old, x=x), old @ x)
     bound = kernel.bind(A=old)
     bound.update(A=new.data)
     np.testing.assert_allclose(bound(x=x), new @ x)

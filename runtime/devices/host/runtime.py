@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+from _tracemalloc import is_tracing
 from ctypes import CFUNCTYPE, PYFUNCTYPE, c_char_p, c_int64, c_void_p, py_object
 from functools import cache
 from typing import Any
@@ -16,6 +17,7 @@ from sparsec.runtime.devices.host.jit import Library, compile_portably
 from sparsec.runtime.devices.host.native import arrays, calls, heap, threads, transfers
 from sparsec.runtime.devices.host.native.language import WORD, Words
 from sparsec.runtime.devices.host.native.threads import LINE_BYTES, Pool
+from sparsec.tensor import Array
 
 _MOST_SPARE_BYTES = 256 << 20
 _SPARE_SHARE = 32
@@ -34,6 +36,7 @@ _SIGNATURES: dict[Any, Any] = {
     calls.bind_operand: PYFUNCTYPE(py_object, c_int64, c_int64, c_int64, c_int64),
     calls.begin: PYFUNCTYPE(py_object, c_void_p, c_char_p, py_object, py_object, c_void_p),
     calls.resume: PYFUNCTYPE(py_object, c_int64),
+    calls.new_array: PYFUNCTYPE(py_object, py_object, c_int64, c_int64, c_int64),
     calls.free_frame: PYFUNCTYPE(None, c_int64),
 }
 
@@ -61,6 +64,11 @@ class Runtime:
         pool.threads = count
         os.register_at_fork(after_in_child=lambda: ctypes.memset(pool + WORD, 0, nbytes - WORD))
         return pool
+
+    def empty(self, length: int, element: np.dtype[Any]) -> Array:
+        """As NumPy's, but of memory that is kept when freed, so that the next one costs no page faults."""
+        array: Array = self.functions[calls.new_array](element, length, length * element.itemsize, is_tracing())
+        return array
 
     def _introduce_numpy(self) -> None:
         handler = self._zeros(len(_HANDLER_HEAD) + arrays.Handler.BYTES)

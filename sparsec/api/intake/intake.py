@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -10,9 +11,11 @@ import numpy as np
 
 from sparsec.api.intake.checks import CANONICAL, INVALID, checked_compressed, checked_coordinates
 from sparsec.api.intake.levels import expanded, tree_of
+from sparsec.api.intake.repacking import WORTH_COMPILING, Repacker, is_repacked
 from sparsec.api.intake.routines import FEW_ENTRIES, INDEX_TYPES
 from sparsec.api.intake.sorting import SortedBlocks, SortedWords, fits_words
 from sparsec.api.intake.values import converted, element_type, is_all_true
+from sparsec.diagnostics import Error
 from sparsec.ir.encodings import block_shape
 from sparsec.ir.formats import Compressed, Dense
 from sparsec.ir.storage import TensorDecl
@@ -49,15 +52,26 @@ class Intake:
         self._is_narrow = max(encoding.position_width, encoding.coordinate_width) <= 32
         self._most_entries = encoding.highest_position
         self._most_extent = encoding.highest_coordinate(0) + 1 if levels else 0
+        self._repacker = Repacker(decl) if is_repacked(decl) else None
 
-    def pack(self, given: Any) -> Packed:
-        """Validate and pack. The arrays may share memory with `given`."""
+    def pack(self, given: Any, is_kept: bool = False) -> Packed:
+        """Validate and pack. The arrays may be those of `given`. Unless it `is_kept`, it may get no placement."""
         if type(given) is np.ndarray:
             if given.ndim == self._rank and not self._decl.is_sparse and element_type(given):
                 with naming(self._decl.name):
                     given = converted(given, self._decl.dtype)
             return pack_operand(self._decl, given)
-        return self._of_sparse(given) or pack_operand(self._decl, given)
+        return self._of_sparse(given) or (None if is_kept else self._repacked(given)) or pack_operand(self._decl, given)
+
+    def _repacked(self, given: Any) -> Packed | None:
+        if not self._repacker or not is_sparse(given):
+            return None
+        values = given.values if type(given) is Tensor else getattr(given, "data", None)
+        if type(values) is np.ndarray and values.size >= WORTH_COMPILING:
+            with suppress(Error):
+                if rows := Intake(self._repacker.source)._of_sparse(given):
+                    return self._repacker.repack(rows)
+        return None
 
     def _of_sparse(self, given: Any) -> Packed | None:
         if not is_sparse(given) or not _is_shape(shape := given.shape, self._rank):

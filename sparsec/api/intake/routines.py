@@ -19,6 +19,7 @@ from sparsec.memory import require_memory
 from sparsec.runtime.devices.device import Launcher
 from sparsec.runtime.devices.host.jit import Library
 from sparsec.runtime.devices.host.pool import pool_of, thread_count
+from sparsec.runtime.devices.host.runtime import runtime
 from sparsec.tensor import Array
 
 BLOCK_WORK = 1 << 15
@@ -74,7 +75,7 @@ def numbered(name: str, items: Iterable[Array | int]) -> dict[str, Array | int]:
 
 def empty(length: int, element: np.dtype[Any]) -> Array:
     require_memory(length * element.itemsize, "storing it in this encoding")
-    return np.empty(length, element)
+    return runtime().empty(length, element)
 
 
 def address(array: Array) -> int:

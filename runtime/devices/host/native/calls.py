@@ -83,6 +83,19 @@ def resume(frame: Frame) -> int:
     return _results(frame) if frame.stopped_by == Stop.END else _none()
 
 
+def new_array(dtype: int, length: int, nbytes: int, traces: int) -> int:
+    """A flat array, in a spare block if one fits."""
+    block = heap.take(nbytes, Spares(heap.shared_spares()), 1)
+    if not block:
+        return system.no_memory()
+    if traces:
+        heap.trace(block)
+    array = arrays.owning(block, dtype, length)
+    if not array:
+        heap.give_back(block, Spares(heap.shared_spares()))
+    return array
+
+
 def free_frame(frame: Frame) -> None:
     """Let go of all that does not last, and of the memory that is kept only for speed."""
     frames.close(frame)

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from sparsec.ir.loop import BLOCK, BLOCKS, Body, For, Grid, Iterations, Kernel, Reduce
+from sparsec.ir.loop import BLOCK, BLOCKS, Body, CoordinateAt, For, Grid, Iterations, Kernel, Reduce, Update
+from sparsec.ir.node import Node, Tree, find, rewrite
 from sparsec.ir.scalar import Expr, maximum, minimum, select
+from sparsec.passes.analysis.rows import is_ragged
+from sparsec.passes.base import Declined
+from sparsec.passes.builder import Names
 from sparsec.passes.cpu.partitions import MOST_PARTIALS, WORTH_A_TASK, Partitioner
+from sparsec.passes.schedule.batch import batch
 from sparsec.passes.schedule.cleanup import without_dead_code
 from sparsec.passes.schedule.rfactor import factored_loop, rfactor, rfactor_updates
 from sparsec.passes.step_builder import StepBuilder
@@ -43,7 +50,16 @@ def scatter_into_copies(out: StepBuilder, partitioner: Partitioner, kernel: Kern
     tasks = out.define("tasks", maximum(minimum(affordable, partitioner.threads), 1))
     copies = rfactor_updates(out, loop, tasks, length, _PADDING)
     body = copies.producing(BLOCK, BLOCKS, *kernel.body[:-1], *partitioner.partition(loop)[0])
+    body = rewrite(body, partial(_batched, out.names))
     out.add(Kernel(out.names.fresh(kernel.name), out.label, body, grid=Grid(tasks)))
     combining = copies.combining()
     grid = Grid(select(copies.are_apart, partitioner.tasks(combining), 0))
     out.add(Kernel(out.names.fresh("combine"), out.label, partitioner.partition(combining)[0], grid=grid))
+
+
+def _batched(names: Names, node: Node) -> Tree:
+    """A loop that updates one element for each stored coordinate. A row is often too short to gain."""
+    if isinstance(node, For) and not is_ragged(node) and find(node.body, CoordinateAt):
+        with suppress(Declined):
+            return batch(node, names) if isinstance(node.body[-1], Update) else node
+    return node

@@ -193,7 +193,7 @@ class Emitter:
         if not is_always_present(reduction):
             scope.presences[reduction] = terms.var > 0
         total = select(gaps.var > 0, 0, result.var) if is_silenced else result.var
-        return _with_zeros(reduction, total, visits.var) if counts_zeros(reduction) else total
+        return with_zeros(reduction, total, visits.var) if counts_zeros(reduction) else total
 
 
 def _filler_tests(condition: Expr) -> dict[Access, Expr]:
@@ -201,7 +201,7 @@ def _filler_tests(condition: Expr) -> dict[Access, Expr]:
     return {access: test for access, test in entry_tests(condition).items() if access.tensor.encoding.is_padded}
 
 
-def _with_zeros(reduction: Reduction, result: Expr, visits: Expr) -> Expr:
+def with_zeros(reduction: Reduction, result: Expr, visits: Expr) -> Expr:
     """Let one zero stand for all the points that were not visited."""
     extents = [index.extent for index in reduction.indices]
     counted = INDEX if len(extents) == 1 else DType.F64  # The points of several dimensions may pass 2^63.

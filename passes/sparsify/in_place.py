@@ -9,6 +9,7 @@ from sparsec.ir.node import find
 from sparsec.ir.scalar import Expr, cast
 from sparsec.ir.steps import Alias, Allocate, Define
 from sparsec.ir.storage import Buffer, TensorDecl
+from sparsec.ir.support import counts_zeros
 from sparsec.ir.tensor import Access, Reduction
 from sparsec.passes.analysis.layouts import result_of, same_layout
 from sparsec.passes.builder import Builder
@@ -16,7 +17,7 @@ from sparsec.passes.sparsify.emitter import Emitter
 from sparsec.passes.sparsify.levels import dense_position
 from sparsec.passes.sparsify.ordering import Plan
 from sparsec.passes.sparsify.row_views import with_row_views
-from sparsec.passes.sparsify.scattering import scatter, scatter_sum
+from sparsec.passes.sparsify.scattering import include_gaps, scatter, scatter_sum
 from sparsec.passes.sparsify.scope import Scope
 from sparsec.passes.step_builder import StepBuilder
 
@@ -88,3 +89,5 @@ def _scatter(steps: StepBuilder, plan: Plan, reduction: Reduction) -> None:
         start = replace(plan.statement, value=monoid.identity(target.dtype))
         _gather(steps, Plan(start, start.indices, start.indices))
         scatter(steps, plan, reduction, target.values)
+        if counts_zeros(reduction):
+            include_gaps(steps, plan, reduction)

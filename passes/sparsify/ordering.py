@@ -116,6 +116,8 @@ class Planner:
     deterministic: bool
     wanted: Sequence[str] = ()
     may_convert: bool = True
+    counts_terms: bool = False
+    """Whether a second scatter, which finds the gaps under a vector's elements, costs less than a conversion."""
 
     def plan(self, statement: Assign) -> Plan:
         wanted = self.wanted_in(statement)
@@ -153,7 +155,8 @@ class Planner:
         if statement.target.is_sparse:
             return reduction.monoid.ignores_zeros or reduction.needs_a_term
         rounds = reduction.monoid is Monoid.SUM and reduction.type.element.kind >= Kind.REAL
-        return not (counts_zeros(reduction) or reduction.is_ordered or (rounds and self.deterministic))
+        misses_zeros = counts_zeros(reduction) and not (self.counts_terms and len(statement.indices) == 1)
+        return not (misses_zeros or reduction.is_ordered or (rounds and self.deterministic))
 
     def _converting(self, plan: Plan) -> Plan:
         """Convert every operand that is out of order, then spare those that do not need it."""

@@ -37,12 +37,12 @@ def spread(code: Builder, runs: Runs, run: Var, first: Expr, length: Expr, most:
     place = code.declare("place", ZERO)
     with code.while_(place < length):
         label = code.let("label", Broadcast(cast(runs.coordinate(run), element), _AT_ONCE))
-        end = code.let("end", load_index(runs.starts, run + 1) - first)
-        stop = code.let("stop", minimum(end, length))
+        stop = code.let("stop", minimum(load_index(runs.starts, run + 1) - first, length))
         code.add(Store(coordinates, place, label))
         with code.loop("e", Range(place + _AT_ONCE, stop, ONE * _AT_ONCE), unroll=1) as further:
             code.add(Store(coordinates, further, label))
-        code.add(Set(place, stop), Set(run, run + cast(end <= length, INDEX)))
+        code.add(Set(place, stop), Set(run, run + 1))
+    code.add(Set(run, run - 1))  # The last one may go on.
     return coordinates
 
 

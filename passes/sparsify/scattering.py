@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from sparsec.ir.loop import Iterations, Load, Offset, Store, Update
+from sparsec.ir.encodings import dense
+from sparsec.ir.loop import Iterations, Load, Store, Update
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.scalar import FALSE, ONE, TRUE, Expr, cast, product
 from sparsec.ir.steps import Allocate, Define, Steps
-from sparsec.ir.storage import Buffer
+from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import Index, Reduction, free_indices
+from sparsec.ir.types import INDEX
 from sparsec.passes.analysis.regions import constraints_in
 from sparsec.passes.schedule.wide_totals import LONGEST_CHAIN, can_drift, total_type
-from sparsec.passes.sparsify.emitter import Emitter
+from sparsec.passes.sparsify.emitter import Emitter, with_zeros
 from sparsec.passes.sparsify.levels import dense_position
 from sparsec.passes.sparsify.nest import Nest
 from sparsec.passes.sparsify.ordering import Plan
@@ -62,6 +65,16 @@ def scatter(steps: StepBuilder, plan: Plan, reduction: Reduction, totals: Buffer
         emitter.nest(plan.region, plan.uses, _iterations(plan, reduction)).visit(Scope(), plan.outer, update)
 
 
+def include_gaps(steps: StepBuilder, plan: Plan, reduction: Reduction) -> None:
+    """After a scatter, bring a zero to each element that has had fewer terms than there are points."""
+    statement, target = plan.statement, plan.statement.target
+    with steps.prepare():
+        terms = replace(target, name=steps.names.fresh("terms"), dtype=INDEX)
+        counts = _count_terms(steps, plan, reduction, statement.indices, terms)
+    with steps.for_each("include_gaps", target.value_count) as (code, place):
+        code.add(Store(target.values, place, with_zeros(reduction, Load(target.values, place), Load(counts, place))))
+
+
 def _iterations(plan: Plan, reduction: Reduction) -> dict[Index, Iterations]:
     return {i: Iterations.REDUCTION if i in reduction.indices else Iterations.PARALLEL for i in plan.outer}
 
@@ -77,20 +90,26 @@ def _may_be_long(steps: StepBuilder, plan: Plan, reduction: Reduction) -> Expr:
     most_terms = steps.define("most_terms", 0)
     with steps.when(by_sizes):
         with steps.prepare():
-            counts = _count_terms(steps, plan, reduction, rows)
-            longest = steps.longest(counts, product(index.extent for index in rows), holds_starts=False)
+            terms = TensorDecl(
+                steps.names.fresh("terms"), INDEX, tuple(index.extent for index in rows), dense(len(rows))
+            )
+            counts = _count_terms(steps, plan, reduction, rows, terms)
+            longest = steps.longest(counts, terms.value_count, holds_starts=False)
         steps.add(Define(most_terms, longest))
     return most_terms > LONGEST_CHAIN
 
 
-def _count_terms(steps: StepBuilder, plan: Plan, reduction: Reduction, rows: Sequence[Index]) -> Buffer:
-    extents = tuple(index.extent for index in rows)
-    counts = steps.allocate("terms", product(extents), zeroed=True)
+def _count_terms(
+    steps: StepBuilder, plan: Plan, reduction: Reduction, indices: Sequence[Index], counts: TensorDecl
+) -> Buffer:
+    """How many points the loops visit for each value of those indices, laid out as `counts` is."""
+    steps.add(Allocate(counts.values, counts.value_count, zeroed=True))
     with steps.kernel("count_terms") as code:
 
         def count(scope: Scope) -> None:
-            code.add(Update(counts, Offset(tuple(scope.point[index] for index in rows), extents), Monoid.SUM, ONE))
+            place = dense_position(counts, tuple(scope.point[index] for index in indices))
+            code.add(Update(counts.values, place, Monoid.SUM, ONE))
 
         nest = Nest(code, plan.region, sparse_patterns(plan.uses), _iterations(plan, reduction))
-        nest.visit(Scope(), [index for index in plan.outer if index in (*rows, *reduction.indices)], count)
-    return counts
+        nest.visit(Scope(), [index for index in plan.outer if index in (*indices, *reduction.indices)], count)
+    return counts.values

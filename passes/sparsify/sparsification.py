@@ -67,7 +67,8 @@ class Sparsification(SchedulingPass):
 
         def planner_for(statement: Assign) -> Planner:
             order = self.order if self.applies_to(statement.label) else ()
-            return Planner(CostModel(statement), program.target.deterministic, order)
+            target = program.target
+            return Planner(CostModel(statement), target.deterministic, order, counts_terms=target.subgroup == 1)
 
         bindings = Bindings(program, remarks, self.bound)
         lowering = StatementLowering(Names(program), remarks, planner_for, program.declared, bindings)

@@ -90,3 +90,14 @@ def test_launches_in_a_call(source, result, plain, bound):
     sides = ([step for step in side if not isinstance(step, Prepare)] for side in (choice.if_false, choice.if_true))
     assert [sum(isinstance(step, Kernel) for step in side) for side in sides] == [plain, bound]
     assert find(choice.if_true, Prepare)
+
+
+@pytest.mark.parametrize(("monoid", "sign"), [("max", -1), ("min", 1)])
+def test_column_extremes_are_scattered_and_see_their_gaps(monoid, sign):
+    spec = f"kernel extremes(A: f64[M, N] csr) -> (y: f64[N]) {{ y[j] = {monoid}(i: A[i, j]) }}"
+    remarks = compile_source(Source("test.spec", spec), Options("cpu")).remarks
+    assert any("updated in place" in each.text for each in remarks)
+    matrix, extremes = sign * abs(random_csr(400, 300, density=0.998)), sparsec.compile(spec, "cpu")
+    matrix.data[7] = np.nan
+    np.testing.assert_array_equal(extremes(A=matrix), getattr(matrix.toarray(), monoid)(0))
+    np.testing.assert_array_equal(extremes(A=matrix[:0]), np.full(300, sign * np.inf))

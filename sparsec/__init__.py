@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -11,8 +10,6 @@ from sparsec.forking import delaying_fork
 from sparsec.version import VERSION as __version__
 
 __all__ = ["Error", "Kernel", "SparsecWarning", "Tensor", "__version__", "compile", "load", "profile", "save"]
-
-_IMPORTED_AT = time.time()
 
 if TYPE_CHECKING:
     from sparsec.api import Kernel, compile, profile, save

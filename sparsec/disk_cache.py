@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from sparsec import _IMPORTED_AT
+from sparsec.version import IMPORTED_AT
 
 MAX_ENTRIES = 512
 
@@ -76,7 +76,7 @@ def compiler_digest() -> str:
 
 def _was_edited() -> bool:
     """Whether the files have changed under this process, so that their digest may not be that of the code it runs."""
-    return any(os.stat(path).st_ctime > _IMPORTED_AT for path in _source_files(_PACKAGE))  # noqa: PTH116
+    return any(os.stat(path).st_ctime > IMPORTED_AT for path in _source_files(_PACKAGE))  # noqa: PTH116
 
 
 def _source_files(root: Path) -> Iterator[str]:

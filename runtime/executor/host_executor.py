@@ -26,7 +26,7 @@ from sparsec.runtime.devices.host import HostDevice
 from sparsec.runtime.devices.host.native import calls, heap
 from sparsec.runtime.devices.host.native.heap import Block, Spares
 from sparsec.runtime.devices.host.native.language import Words
-from sparsec.runtime.devices.host.native.table import GREATEST, LEAST, UNDEFINED, Frame, Instruction, Op, Stop
+from sparsec.runtime.devices.host.native.table import GREATEST, LEAST, UNDEFINED, Frame, Instruction, Op, Slots, Stop
 from sparsec.runtime.devices.host.runtime import capsule_pointer, runtime
 from sparsec.runtime.executor import faults
 from sparsec.runtime.executor.assembler import Assembly, Delivery, Evaluation
@@ -44,6 +44,7 @@ class HostExecutable(Executable):
 
 class HostExecutor(Executor):
     executable: HostExecutable
+    _frame: Frame
 
     def __init__(self, executable: HostExecutable, like: HostExecutor | None = None) -> None:
         self.executable, self._assembly, self._native = executable, executable.assembly, runtime().functions
@@ -128,9 +129,9 @@ class HostExecutor(Executor):
 
     @property
     def left(self) -> Mapping[Buffer, Lasting]:
-        left, slots, first = {}, Words(self._frame.slots), len(self._assembly.slots)
+        left, slots, first = {}, Slots(self._frame.slots), len(self._assembly.slots)
         for number, (buffer, _) in enumerate(self.executable.results):
-            if block := Block(slots[first + number]):
+            if block := slots[first + number]:
                 length = Words(self._frame.registers)[number]
                 left[buffer] = Lasting(block.identity, Memory(block.data, block.nbytes, self), length)
         return left
@@ -147,7 +148,10 @@ class HostExecutor(Executor):
         """Do what the interpreter has stopped for, or raise the error."""
         frame, assembly = self._frame, self._assembly
         if frame.stopped_by == Stop.TIME:
-            return None
+            return
+        if frame.stopped_by == Stop.END:
+            name = self.executable.manifest.name
+            raise Error(f"a signal's or a warning's handler called {name} amid this call; give it a `bind()` of it")
         at, registers = Instruction(frame.at), Words(frame.registers)
         number = assembly.number_of(at)
         onward, origin = number + 1, assembly.origins[number]
@@ -155,18 +159,14 @@ class HostExecutor(Executor):
             case Evaluation(expr, target, is_named, onward):
                 value = self._exactly(expr)
                 registers[target] = assembly.word_for(value) if is_named else min(max(value, LEAST), GREATEST)
-            case Allocate(buffer, length):
+            case Delivery(buffer) if at.op == Op.ALIAS:
+                raise faults.undefined(buffer.name)
+            case Delivery(buffer, length) if frame.stopped_by == Stop.INSTRUCTION:
+                raise faults.too_short(buffer.name, self._exactly(length))
+            case Allocate(buffer, length) | Delivery(buffer, length):
                 nbytes = faults.checked_length(buffer.name, self._exactly(length)) * buffer.element.bytes
-                return self._find_room(nbytes, "the result" if origin.result else "a buffer")
-            case Delivery(buffer, length):
-                if frame.stopped_by == Stop.INSTRUCTION:
-                    is_unnamed = at.op == Op.ALIAS
-                    raise (
-                        faults.undefined(buffer.name)
-                        if is_unnamed
-                        else faults.too_short(buffer.name, self._exactly(length))
-                    )
-                return self._find_room(self._exactly(length) * buffer.element.bytes, "the result")
+                self._find_room(nbytes, "the result" if isinstance(origin, Delivery) or origin.result else "a buffer")
+                onward = number
             case Alias(_, source):
                 raise faults.undefined(source.name)
             case Read(_, buffer, index):
@@ -174,10 +174,8 @@ class HostExecutor(Executor):
             case Check():
                 raise faults.failed(origin, self.scalars)
             case Launch(blocks=blocks, arguments=arguments):
-                count = faults.checked_blocks(origin, self._exactly(blocks))
-                self.executable.module(origin)(
-                    count, [self._argument(it.name, isinstance(it, Var)) for it in arguments]
-                )
+                values = [self._argument(each.name, isinstance(each, Var)) for each in arguments]
+                self.executable.module(origin)(faults.checked_blocks(origin, self._exactly(blocks)), values)
             case Loop(warning=warning):
                 warnings.warn(warning, SparsecWarning, stacklevel=2)
             case _:
@@ -188,7 +186,7 @@ class HostExecutor(Executor):
         return formula(expr)(self.scalars)
 
     def _block(self, name: str) -> Block:
-        if block := Block(Words(self._frame.slots)[self._assembly.slot(name)]):
+        if block := Slots(self._frame.slots)[self._assembly.slot(name)]:
             return block
         raise faults.undefined(name)
 
@@ -222,7 +220,7 @@ class HostExecutor(Executor):
 
 class _Scalars(Mapping[str, int]):
     def __init__(self, assembly: Assembly, frame: Frame, owner: object) -> None:
-        self._assembly, self._words, self._owner = assembly, Words[int](frame.registers), owner
+        self._assembly, self._words, self._owner = assembly, Words(frame.registers), owner
 
     def __getitem__(self, name: str) -> int:
         if (word := self._word(name)) == UNDEFINED:

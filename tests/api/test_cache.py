@@ -83,7 +83,7 @@ def test_old_entries_make_room_and_other_files_stay(tmp_path, monkeypatch):
 
 
 def test_a_process_whose_source_has_changed_stores_nothing(compilations, monkeypatch):
-    monkeypatch.setattr(disk_cache, "_IMPORTED_AT", 0.0)
+    monkeypatch.setattr(disk_cache, "IMPORTED_AT", 0.0)
     check()
     check()
     assert len(compilations) == 2

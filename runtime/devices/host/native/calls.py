@@ -10,7 +10,7 @@ from sparsec.runtime.devices.host.native.arrays import NumPy
 from sparsec.runtime.devices.host.native.heap import Block, Spares
 from sparsec.runtime.devices.host.native.interpreter import interpret
 from sparsec.runtime.devices.host.native.language import WORD, Record, Words
-from sparsec.runtime.devices.host.native.table import Frame, Instruction, Stop, Table
+from sparsec.runtime.devices.host.native.table import Frame, Instruction, Slots, Stop, Table
 from sparsec.runtime.devices.host.native.threads import Pool
 
 LEAVES_PATTERNS, TRACES = 1, 2
@@ -33,7 +33,7 @@ def new_frame(table: Table, pool: Pool, like: Frame) -> int:
     frame.table, frame.pool, frame.slots_owned = table, pool, table.slot_count
     frame.spares = Spares(frame + Frame.BYTES)
     frame.registers = Words(frame.spares + Spares.BYTES)
-    frame.slots = Words(frame.registers + table.register_count * WORD)
+    frame.slots = Slots(frame.registers + table.register_count * WORD)
     frame.notes = Words(frame.slots + table.slot_count * WORD)
     frame.launched = Words(frame.notes + table.note_count * WORD)
     if like:
@@ -77,6 +77,8 @@ def begin(frame: Frame, layout: Layout, operands: int, outs: int, flags: int) ->
 
 
 def resume(frame: Frame) -> int:
+    if frame.stopped_by == Stop.END:  # Another call has used the frame meanwhile.
+        return _none()
     thread = system.release_gil()
     interpret(frame)
     system.take_gil(thread)
@@ -101,6 +103,7 @@ def free_frame(frame: Frame) -> None:
     frames.close(frame)
     frames.release(frame, frame.table.name_count, _first_bound(frame.table))
     heap.unmap_spares(frame.spares)
+    frame.stopped_by = Stop.END
 
 
 def _first_bound(table: Table) -> int:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import sys
-import time
-
 from sparsec.runtime.devices.host.native import frames, heap, system
+from sparsec.runtime.devices.host.native.clock import COARSE, now
 from sparsec.runtime.devices.host.native.heap import Block, Spares
 from sparsec.runtime.devices.host.native.language import (
     WORD,
     Words,
     address,
     load,
-    room,
     saturated_difference,
     saturated_product,
     saturated_sum,
@@ -21,14 +18,12 @@ from sparsec.runtime.devices.host.native.table import GREATEST, LEAST, UNDEFINED
 from sparsec.runtime.devices.host.native.threads import launch
 from sparsec.runtime.devices.host.native.transfers import transfer
 
-_CLOCK = 6 if sys.platform == "linux" else time.CLOCK_MONOTONIC
-"""Linux's coarse one takes a few nanoseconds to read."""
 _TURN_NANOSECONDS = 50_000_000
 
 
 def interpret(frame: Frame) -> None:
     at, registers, slots = frame.at, frame.registers, frame.slots
-    frame.deadline, frame.stopped_by = _now() + _TURN_NANOSECONDS, Stop.INSTRUCTION
+    frame.deadline, frame.stopped_by = now(COARSE) + _TURN_NANOSECONDS, Stop.INSTRUCTION
     while True:
         op, onward, is_done = at.op, Instruction.BYTES, 1
         if op < Op.JUMP:
@@ -82,16 +77,10 @@ def interpret(frame: Frame) -> None:
         if not is_done:
             break
         at = Instruction(at + onward)
-        if (op == Op.LAUNCH or op == Op.NEXT_ROUND) and _now() > frame.deadline:
+        if (op == Op.LAUNCH or op == Op.NEXT_ROUND) and now(COARSE) > frame.deadline:
             frame.stopped_by = Stop.TIME
             break
     frame.at = at
-
-
-def _now() -> int:
-    moment = Words(room(16))
-    system.clock_gettime(_CLOCK, moment)
-    return moment[0] * 1_000_000_000 + moment[1]
 
 
 def _computed(op: int, left: int, right: int) -> int:

@@ -12,11 +12,9 @@ import platform
 from collections.abc import Callable
 from ctypes import c_int64
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar
 
 WORD = 8
-
-WordT = TypeVar("WordT", bound=int)
 
 Code = int | Callable[..., object]
 """The address of a function."""
@@ -37,21 +35,21 @@ class Record(int):
         cls.BYTES = len(cls.__annotations__) * spacing
 
 
-class Words(int, Generic[WordT]):
+class Words(int):
     """The address of an array of words."""
 
-    def __getitem__(self, index: int) -> WordT:
-        word: Any = c_int64.from_address(self + index * WORD)
-        return word.value  # type: ignore[no-any-return]
+    def __getitem__(self, index: int) -> int:
+        return c_int64.from_address(self + index * WORD).value
 
-    def __setitem__(self, index: int, value: WordT) -> None:
+    def __setitem__(self, index: int, value: int) -> None:
         c_int64.from_address(self + index * WORD).value = value
 
 
 def _field(offset: int) -> property:
-    return property(
-        lambda record: Words(record + offset)[0], lambda record, to: Words(record + offset).__setitem__(0, to)
-    )
+    def write(record: int, value: int) -> None:
+        c_int64.from_address(record + offset).value = value
+
+    return property(lambda record: c_int64.from_address(record + offset).value, write)
 
 
 class _Native:

@@ -85,10 +85,10 @@ class Instruction(Record):
 class Memo(Record):
     """Describes a `Prepare` step. A list is its length and then its items."""
 
-    read_slots: Words[int]
-    read_registers: Words[int]
-    kept_slots: Words[int]
-    kept_registers: Words[int]
+    read_slots: Words
+    read_registers: Words
+    kept_slots: Words
+    kept_registers: Words
     first_slot: int
     """From here on it holds the kept buffers."""
     first_note: int
@@ -114,9 +114,14 @@ class Table(Record):
     register_count: int
     note_count: int
     most_arguments: int
-    memos: Words[int]
-    result_types: Words[int]
+    memos: Words
+    result_types: Words
     """NumPy's."""
+
+
+class Slots(Words):
+    def __getitem__(self, index: int) -> Block:
+        return Block(super().__getitem__(index))
 
 
 class Frame(Record):
@@ -125,13 +130,13 @@ class Frame(Record):
     table: Table
     pool: Pool
     at: Instruction
-    registers: Words[int]
-    first_registers: Words[int]
-    slots: Words[Block]
+    registers: Words
+    first_registers: Words
+    slots: Slots
     slots_owned: int
     """Their number, for when the table is gone."""
-    notes: Words[int]
-    launched: Words[int]
+    notes: Words
+    launched: Words
     spares: Spares
     used_bytes: int
     peak_bytes: int

@@ -11,6 +11,7 @@ and that cannot change until the thread has taken its blocks off `pending`. So a
 from __future__ import annotations
 
 from sparsec.runtime.devices.host.native import system
+from sparsec.runtime.devices.host.native.clock import FINE, now
 from sparsec.runtime.devices.host.native.language import (
     Code,
     Record,
@@ -28,8 +29,9 @@ LINE_BYTES = 128
 """What different threads write lies this far apart. The C library's objects fit in it too."""
 
 _CHUNKS = 16
-_PATIENCE = 4096
-"""The rounds of `_relax` after which a worker sleeps: about 100 microseconds."""
+_PATIENCE_NANOSECONDS = 1_000_000
+"""How long a worker waits before it sleeps. Waking costs the caller some 20 microseconds, and the worker comes late."""
+_SPINS_A_YIELD = 256
 _STACK_BYTES = 8 << 20
 """Kernels keep tiles on the stack."""
 
@@ -108,22 +110,28 @@ def _work(pool: Pool, own: int, shares: int) -> None:
 
 def _worker(share: _Share) -> None:
     """Once woken, it watches again even if its share is gone, because another launch is likely to follow."""
-    pool, spins = share.home, 0
+    pool = share.home
     while True:
-        if load(share.left) > 0:
+        if _watch(share):
             _work(pool, (share - _share(pool, 0)) // LINE_BYTES, load(share.shares))
-            spins = 0
-        elif spins < _PATIENCE:
-            spins = _relax(spins)
         else:
             _sleep(pool, share)
-            spins = 0
+
+
+def _watch(share: _Share) -> int:
+    """Whether work came in time."""
+    spins, deadline = 0, now(FINE) + _PATIENCE_NANOSECONDS
+    while load(share.left) <= 0:
+        spins = _relax(spins)
+        if spins % _SPINS_A_YIELD == 0 and now(FINE) > deadline:
+            return 0
+    return 1
 
 
 def _relax(spins: int) -> int:
     """One round of waiting. Now and then it yields, in case the awaited thread needs this core."""
     pause()
-    if spins & 255 == 255:
+    if (spins + 1) % _SPINS_A_YIELD == 0:
         system.sched_yield()
     return spins + 1
 

@@ -169,7 +169,7 @@ def _each_bucket(b: Builder) -> Iterator[tuple[Expr, Range]]:
 
 @contextmanager
 def _each_word(b: Builder, has_duplicates: bool) -> Iterator[tuple[Expr, Expr, Expr, Expr]]:
-    """Its bucket, its place among the words, that among the distinct entries, and whether it is the first to have that."""
+    """Its bucket, its place among the words and among the distinct entries, and whether it is its key's first."""
     with _each_bucket(b) as (bucket, words):
         place, previous = b.declare("place", Load(_FIRSTS, bucket) - 1), b.declare("previous", constant(-1, INDEX))
         with b.loop("at", words) as at:

@@ -216,6 +216,30 @@ def test_a_vector_as_one_row():
         Intake(decl).pack(vector)
 
 
+@pytest.mark.parametrize("format", ["csr", "csc", "coo"])
+@pytest.mark.parametrize("declared", ["f64", "bool"])
+def test_a_later_call_is_checked_as_the_first_was(format, declared, monkeypatch):
+    decl = declare(format, declared)
+    taking, good = Intake(decl), sparse.coo_array(np.arange(12.0).reshape(3, 4) % 5).asformat(format)
+    taking.pack(good)
+    changes = [
+        *(lambda a: a[::-1].copy(), lambda a: a + 1, lambda a: a - 1, lambda a: a[:-1], lambda a: a[np.newaxis]),
+        *(lambda a: a.repeat(2)[::2], lambda a: a.astype(np.int64), lambda a: a > 1, lambda a: a.astype(object)),
+        *(np.ma.masked_array, np.ndarray.tolist),
+    ]
+
+    def flat(pack, *arguments):
+        return np.concatenate([np.frombuffer(array.data, np.uint8) for array in pack(*arguments).arrays.values()])
+
+    for part in ("data", "coords") if format == "coo" else ("data", "indptr", "indices"):
+        for change in changes:
+            given = good.copy()
+            setattr(given, part, (given.row, change(given.col)) if part == "coords" else change(getattr(given, part)))
+            assert outcome(flat, taking.pack, given) == outcome(flat, pack_operand, decl, given)
+    monkeypatch.setattr(taking, "_of_sparse", lambda _: pytest.fail("it went the long way"))
+    assert np.array_equal(flat(taking.pack, good), flat(pack_operand, decl, good))
+
+
 def outcome(function, *arguments):
     try:
         return function(*arguments).tobytes()

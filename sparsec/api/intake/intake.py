@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsec.api.intake.as_declared import Taker, taker_for
 from sparsec.api.intake.checks import CANONICAL, INVALID, checked_compressed, checked_coordinates
 from sparsec.api.intake.levels import expanded, tree_of
 from sparsec.api.intake.repacking import WORTH_COMPILING, Repacker, is_repacked
@@ -21,7 +22,7 @@ from sparsec.ir.formats import Compressed, Dense
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.types import DType
 from sparsec.runtime.storage.dense import Shape
-from sparsec.runtime.storage.operands import is_sparse, pack_operand
+from sparsec.runtime.storage.operands import RawEntries, RawMatrix, is_sparse, pack_operand
 from sparsec.runtime.storage.packing import Packed, Placement
 from sparsec.runtime.storage.validation import naming
 from sparsec.shapes import MAX_EXTENT
@@ -53,14 +54,21 @@ class Intake:
         self._most_entries = encoding.highest_position
         self._most_extent = encoding.highest_coordinate(0) + 1 if levels else 0
         self._repacker = Repacker(decl) if is_repacked(decl) else None
+        self._takers: dict[type, Taker | None] = {}
+        """By the class of a SciPy array, which fixes its format."""
 
     def pack(self, given: Any, is_kept: bool = False) -> Packed:
         """Validate and pack. The arrays may be those of `given`. Unless it `is_kept`, it may get no placement."""
+        if not is_kept and (take := self._takers.get(type(given))) and (packed := take(given)):
+            return packed
         if type(given) is np.ndarray:
             if given.ndim == self._rank and not self._decl.is_sparse and element_type(given):
                 with naming(self._decl.name):
                     given = converted(given, self._decl.dtype)
             return pack_operand(self._decl, given)
+        if type(given) not in self._takers:
+            is_scipy = is_sparse(given) and not isinstance(given, Tensor | RawMatrix | RawEntries)
+            self._takers[type(given)] = taker_for(self._decl, given.format) if is_scipy else None
         return self._of_sparse(given) or (None if is_kept else self._repacked(given)) or pack_operand(self._decl, given)
 
     def _repacked(self, given: Any) -> Packed | None:

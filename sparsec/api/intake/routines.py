@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from ctypes import addressof, c_char, c_int32
 from functools import cache
 from importlib import import_module
@@ -36,21 +36,26 @@ class Routine:
         with delaying_fork():
             header, _, code = cached_code(f"{name}{variant}", lambda: _compile(name, variant)).partition(b"\n")
             self._symbol, *self._parameters = json.loads(header)
-            self._library, self._in_order = Library(code), itemgetter(*self._parameters)
+            self._library = Library(code)
             self._launchers: dict[int, Launcher] = {}
             self._alone = self._launcher(thread_count())
 
-    def run(self, blocks: int, arguments: dict[str, int]) -> int:
-        """The arguments are integers and addresses, by name. Returns the verdict."""
-        verdict = c_int32()
-        arguments["verdict"] = addressof(verdict)
-        launch = self._alone if blocks == 1 else self._launcher(thread_count())
-        launch(blocks, self._in_order(arguments))
-        return verdict.value
+    def taking(self, *names: str) -> Callable[..., int]:
+        """`run(blocks, *arguments)`, for integers and addresses in that order. It returns the verdict."""
+        in_order, alone = itemgetter(*map([*names, "verdict"].index, self._parameters)), self._alone
+
+        def run(blocks: int, *arguments: int) -> int:
+            verdict, launch = c_int32(), alone if blocks == 1 else self._launcher(thread_count())
+            launch(blocks, in_order((*arguments, addressof(verdict))))
+            return verdict.value
+
+        return run
 
     def __call__(self, blocks: int, **arguments: Array | int) -> int:
-        """Likewise, with contiguous arrays."""
-        return self.run(blocks, {name: it if isinstance(it, int) else address(it) for name, it in arguments.items()})
+        """The arrays are contiguous."""
+        return self.taking(*arguments)(
+            blocks, *[it if isinstance(it, int) else address(it) for it in arguments.values()]
+        )
 
     def _launcher(self, threads: int) -> Launcher:
         if threads not in self._launchers:

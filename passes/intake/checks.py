@@ -99,8 +99,8 @@ def _check_entries(
             steps.append((Load(row, entry - 1, lanes=lanes), index))
         rises: Expr = constant(0, vector)
         for previous, index in reversed(steps):
-            previous = previous + rises  # If a later row rises, this one need only stay.
-            rises = select(index > previous, constant(-1, vector), constant(0, vector))
+            bar = previous + rises  # If a later row rises, this one need only stay.
+            rises = select(index > bar, constant(-1, vector), constant(0, vector))
         return [rises, *ranges]
 
     monoids = [(Monoid.MAX, DType.U32) if has_maximum else (Monoid.ANY, of)] * len(rows)

@@ -24,7 +24,7 @@ from sparsec.runtime.storage.packing import Packed
 
 Taker = Callable[[Any], Packed | None]
 
-_first_byte = c_char.from_buffer
+_first_byte: Callable[[Any], c_char] = c_char.from_buffer
 """It refuses an array that is empty, read-only or not contiguous."""
 
 

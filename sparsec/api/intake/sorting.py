@@ -128,7 +128,7 @@ class SortedBlocks(SortedWords):
 
     @cached_property
     def permutation(self) -> Array:
-        return np.add.outer(self._places() * self._size, np.arange(self._size)).ravel()
+        return np.ravel(self._places()[:, np.newaxis] * self._size + np.arange(self._size))
 
 
 def _bits(extent: int) -> int:

@@ -19,6 +19,7 @@ from sparsec.ir.types import DType
 from sparsec.passes.analysis.layouts import dense_extents, result_of, storage_order, temporary
 from sparsec.passes.analysis.liveness import writes
 from sparsec.passes.analysis.masks import entry_tests
+from sparsec.passes.analysis.regions import constraints_in, visited_region
 from sparsec.passes.base import Declined, Remarks
 from sparsec.passes.builder import Names
 from sparsec.passes.sparsify.direct_conversion import Rows
@@ -176,11 +177,20 @@ class Repacking:
         has_distinct_indices = len(walk) == given.tensor.rank and set(walk) == set(given.subscripts)
         if not has_distinct_indices or not 0 < len(kept) < len(walk):
             raise Declined(f"{name} is not reduced along some of its dimensions and kept along others")
+        if walk[0] not in kept and _picks_rows(statement, walk):
+            raise Declined(f"a condition picks some of {name}'s rows, which a transposed copy would scatter")
         return given, (*kept, *(index for index in walk if index not in kept))
 
     @cached_property
     def _dense_extents(self) -> set[Expr]:
         return dense_extents(self.program.declared)
+
+
+def _picks_rows(statement: Assign, walk: tuple[Index, ...]) -> bool:
+    constraints = (
+        each for reduction in find(statement, Reduction) for each in constraints_in(visited_region(reduction))
+    )
+    return any(set(free_indices(each.condition)) & set(walk) == {walk[0]} for each in constraints)
 
 
 def _has_fill(encoding: Encoding) -> bool:

@@ -121,5 +121,12 @@ def test_it_says_why_it_declines():
         sparsec.compile(SPMV.format("bsr(2, 2)"), "cpu", pipeline="repack")
 
 
+@pytest.mark.parametrize("picked", ["i == r", "i < 5"])
+def test_picked_rows_are_read_where_they_lie(picked):
+    spec = f"kernel k(A: f64[M, N] csr, r: i32) -> (y: f64[N]) {{ y[j] = sum(i: A[i, j] where {picked}) }}"
+    with pytest.warns(UserWarning, match="picks some of A's rows"):
+        sparsec.compile(spec, "cpu", pipeline="repack")
+
+
 def test_ptxas_accepts_every_variant():
     assert_assembles(for_gpu(SPMV.format("csr"), may_bind=True).code.decode(), "sm_90")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from sparsec.ir.loop import (
@@ -27,7 +26,8 @@ from sparsec.passes.analysis.nests import leading_lets, outer_accumulators, sole
 from sparsec.passes.analysis.strides import Strides, memory_accesses
 from sparsec.passes.base import Declined
 from sparsec.passes.builder import Builder, Names
-from sparsec.passes.cpu.lanes import gathers, one_step
+from sparsec.passes.cpu.lanes import gathers
+from sparsec.passes.cpu.squares import by_squares
 from sparsec.passes.schedule.cleanup import without_dead_code
 from sparsec.passes.schedule.interchange import interchange
 from sparsec.passes.schedule.predication import predicated
@@ -38,7 +38,7 @@ from sparsec.passes.schedule.wide_totals import LONGEST_CHAIN, WideTotals, can_d
 from sparsec.targets.host import CACHE_LINE
 
 _TILE_HEIGHT, _TILE_WIDTH = 64, 16
-_TOTALS, _STAGED = 2048, 256
+_TOTALS, _STAGED = 2048, 128
 _STREAMS = 8
 """The hardware reads ahead in only so many places at once."""
 _UNFLUSHED_ROWS = _STREAMS * LONGEST_CHAIN // 4
@@ -52,7 +52,7 @@ def transposed_by_tiles(outer: For, names: Names) -> Body | None:
         return None
     if not (nest := _tiled(outer, inner, _TILE_HEIGHT, _TILE_WIDTH, names)):
         return None
-    down, across, rows, columns = nest
+    down, across, rows, _ = nest
     wraps = across.var + 1 >= across.domain.stop
     ahead: dict[Expr, Expr] = {
         down.var: select(wraps, down.var + 1, down.var),
@@ -61,8 +61,7 @@ def transposed_by_tiles(outer: For, names: Names) -> Body | None:
     for access in reversed(memory_accesses(inner)):
         if isinstance(access.index, Offset) and set(access.index.coordinates) == {outer.var, inner.var}:
             across = prefetch(across, access, ahead, names)
-    paths = _whole_or_ragged(columns, lambda body: (replace(rows, body=(*rows.body[:-1], *body), unroll=1),), names)
-    return (replace(down, body=(replace(across, body=(*across.body[:-1], paths)),)),)
+    return (replace(down, body=(replace(across, body=(*across.body[:-1], *by_squares(rows, names))),)),)
 
 
 def stored_by_tiles(outer: For, names: Names) -> Body | None:
@@ -79,20 +78,21 @@ def stored_by_tiles(outer: For, names: Names) -> Body | None:
         return None
     if not isinstance(store.index, Offset) or store.index.coordinates != (inner.var, outer.var):
         return None
-    if not (nest := _tiled(outer, inner, _TILE_WIDTH, _STAGED, names)):
+    if not (nest := _tiled(outer, inner, _TILE_HEIGHT, _STAGED, names)):
         return None
     down, across, rows, columns = nest
     tile = names.buffer("tile", store.buffer.element, Space.PRIVATE)
-    place = (rows.var - rows.domain.start) * _STAGED + (columns.var - columns.domain.start)
+    pitch = _STAGED + CACHE_LINE // tile.element.bytes  # Else its rows would compete for a few sets of the cache.
+    place = (rows.var - rows.domain.start) * pitch + (columns.var - columns.domain.start)
     staging = replace(columns, body=(*work, Store(tile, place, store.value)))
     if obstacle(replace(staging, body=predicated(staging.body, names))):
         return None
-    copies, copy = interchange(replace(rows, body=(replace(columns, body=(replace(store, value=Load(tile, place)),)),)))
-    *hints, _ = prefetch(copies, store, {down.var: down.var + 2}, names).body
-    paths = _whole_or_ragged(copy, lambda body: body, names)
-    copies = replace(copies, body=(*hints, paths), iterations=Iterations.SEQUENTIAL, unroll=1)
-    body = names.refreshed(replace(rows, body=(*rows.body[:-1], staging))), copies
-    return Scratch(tile, _TILE_WIDTH * _STAGED, CACHE_LINE), replace(down, body=(replace(across, body=body),))
+    copies, _ = interchange(replace(rows, body=(replace(columns, body=(replace(store, value=Load(tile, place)),)),)))
+    *hints, _ = prefetch(copies, store, {}, names).body
+    ahead = names.refreshed(replace(copies, body=tuple(hints), iterations=Iterations.SEQUENTIAL, unroll=1))
+    copy = by_squares(replace(copies, most_trips=None), names)
+    body = ahead, names.refreshed(replace(rows, body=(*rows.body[:-1], staging))), *copy
+    return Scratch(tile, _TILE_HEIGHT * pitch, CACHE_LINE), replace(down, body=(replace(across, body=body),))
 
 
 def _parallel_inner(outer: For) -> For | None:
@@ -112,13 +112,6 @@ def _tiled(outer: For, inner: For, height: int, width: int, names: Names) -> tup
     except Declined:
         return None
     return replace(down, body=(across,)), across, rows, columns
-
-
-def _whole_or_ragged(strip: For, around: Callable[[Body], Body], names: Names) -> If:
-    """A tile's side as one vector, unless it is cut short."""
-    first, ragged = strip.domain.start, replace(strip, unroll=1)
-    whole = names.refreshed(around(one_step(strip, first, _TILE_WIDTH, names)))
-    return If(first + _TILE_WIDTH <= strip.domain.stop, whole, around((ragged,)))
 
 
 def reduced_by_blocks(columns: For, names: Names) -> Body | None:

@@ -48,6 +48,9 @@ from sparsec.passes.builder import Builder, Names
 from sparsec.passes.schedule.vectorize import vectorized
 from sparsec.passes.tiles.cursors import packed
 
+SHUFFLED_BYTES = 16
+"""Lanes move cheaply only within so many."""
+
 
 def gathers(loop: For, within: Tree) -> list[Load]:
     """The loads in a part of the loop that find neither the same element nor the next one in the next iteration."""
@@ -179,9 +182,18 @@ def _both(mask: Expr, other: Expr) -> Expr:
 
 
 def _dropping_lanes(node: Node, mask: Expr) -> Node:
-    if not isinstance(node, Horizontal):
+    if not isinstance(node, Horizontal) or (node.monoid is Monoid.SUM and _is_zero_outside(mask, node.vector)):
         return node
     return replace(node, vector=Select(mask, node.vector, node.monoid.identity(node.vector.type)))
+
+
+def _is_zero_outside(mask: Expr, vector: Expr) -> bool:
+    match vector:
+        case Binary(BinaryOp.ADD | BinaryOp.SUB | BinaryOp.MUL, left, right):
+            return _is_zero_outside(mask, left) and _is_zero_outside(mask, right)
+        case Cast(operand):
+            return _is_zero_outside(mask, operand)
+    return isinstance(vector, Load) and vector.mask == mask
 
 
 def _with_unmasked_paths(body: Body, scalar_loop: For, names: Names) -> Body:

@@ -13,10 +13,7 @@ from sparsec.ir.node import Node, Tree, rewrite
 from sparsec.ir.scalar import Expr
 from sparsec.ir.types import DType, Vector
 from sparsec.passes.builder import Builder, Names
-from sparsec.passes.cpu.lanes import in_registers
-
-_SHUFFLED_BYTES = 16
-"""Lanes move cheaply only within so many."""
+from sparsec.passes.cpu.lanes import SHUFFLED_BYTES, in_registers
 
 
 def with_vector_accumulators(body: Body, vector_bytes: int, names: Names) -> Body:
@@ -55,7 +52,7 @@ def with_vector_accumulators(body: Body, vector_bytes: int, names: Names) -> Bod
 def _folded(code: Builder, monoid: Monoid, vectors: Sequence[Expr]) -> list[Expr]:
     """The total of each vector. Several share their shuffles, and each has its lanes combined in the same order."""
     element, lanes = vectors[0].type.element, vectors[0].type.lanes
-    group = _SHUFFLED_BYTES // element.bytes
+    group = SHUFFLED_BYTES // element.bytes
     if element not in (DType.F32, DType.F64) or lanes % group or lanes.bit_count() > 1 or len(vectors) % group:
         return [Horizontal(monoid, vector) for vector in vectors]
     totals: list[Expr] = []

@@ -22,9 +22,11 @@ from sparsec.ir.loop import (
 )
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, Tree, find, map_children, rewrite, walk
-from sparsec.ir.scalar import ONE, Cast, Const, Unary, UnaryOp
+from sparsec.ir.scalar import ONE, Cast, Const, Unary, UnaryOp, Var
 from sparsec.ir.steps import Steps
+from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
+from sparsec.ir.variables import defined_in
 from sparsec.passes.analysis.nests import outer_accumulators, sole_loop
 from sparsec.passes.analysis.strides import Strides
 from sparsec.passes.base import Declined
@@ -40,7 +42,7 @@ from sparsec.passes.cpu.lanes import (
 )
 from sparsec.passes.cpu.memory_hints import with_memory_hints
 from sparsec.passes.cpu.vector_totals import with_vector_accumulators
-from sparsec.passes.cpu.widths import in_tiles, narrow_or, shares_width
+from sparsec.passes.cpu.widths import in_tiles, narrow_or, reduced_by_width, shares_width, stands_alone
 from sparsec.passes.cpu.work import block_size
 from sparsec.passes.schedule.cleanup import without_dead_code
 from sparsec.passes.schedule.predication import predicated
@@ -85,7 +87,7 @@ class _Vectorizer:
 
     def _statement(self, node: Node) -> Tree:
         if isinstance(node, For):
-            ways = self._by_blocks, self._as_vectors, self._transposing, self._sharing_reductions, self._along_rows
+            ways = self._by_blocks, self._as_vectors, self._transposing, self._along_rows, self._sharing_reductions
             return next(body for way in (*ways, self._inside) if (body := way(node)) is not None)
         return map_children(node, self._statement) if isinstance(node, If | While | CoIterate | Reduce) else node
 
@@ -111,6 +113,8 @@ class _Vectorizer:
         while not loop and (parts := sole_loop(nest[-1].body)) and block_size(parts[1]) == 1:
             loop = self._suitable(parts[1])
             nest.append(loop or parts[1])
+        if not loop and _has_dense_reduction(nest[-1]):
+            return self._reducing_rows(nest[:-1], nest[-1])
         if not loop or _has_uneven_lanes(loop) or _is_costly(loop) or not shares_width(nest):
             return None
         element, width = _widest_element(loop), loop.domain.stop - loop.domain.start
@@ -142,8 +146,7 @@ class _Vectorizer:
             widths = self._tile_widths(loop, lanes, element)
             self.done.append(f"keeps up to {widths[0]} lanes of {_index(loop)} in registers")
         else:
-            is_long_reduction = 0 < len(outer_accumulators(loop)) < _JAMMED_ROWS and not is_gathered
-            is_long_reduction &= not _is_costly(loop)
+            is_long_reduction = outer_accumulators(loop) and not is_gathered and not _is_costly(loop)
             widths = [lanes * _REDUCTION_REGISTERS, lanes] if is_long_reduction else [lanes]
             self.done.append(f"runs {_index(loop)} in {widths[0]} lanes")
         stages = in_stages(loop, widths, element, self.names)
@@ -189,13 +192,28 @@ class _Vectorizer:
 
     def _sharing_reductions(self, loop: For) -> Body | None:
         """Interleave short dense reductions, which then share their loop and one operand."""
-        inner = find(loop.body, For)
-        if len(inner) != 1 or inner[0].iterations is not Iterations.REDUCTION or jam_obstacle(loop):
-            return None
-        if obstacle(inner[0]) or gathers(inner[0], inner[0].body) or _is_costly(inner[0]):
+        if not _has_dense_reduction(loop):
             return None
         self.done.append(f"runs {_JAMMED_ROWS} values of {_index(loop)} together")
         return self._jammed(loop, _JAMMED_ROWS)
+
+    def _reducing_rows(self, outer: list[For], loop: For) -> Body | None:
+        """The same for the last loop of a perfect nest, with a path for each few lengths of the reductions."""
+        rows, (domain,) = (*outer, loop)[0], (each.domain for each in find(loop.body, For))
+        is_fixed = not find(domain, Buffer) and set(defined_in(rows)).isdisjoint(find(domain, Var))
+        if not is_fixed or isinstance(domain.stop, Const) or not stands_alone(rows):
+            return None
+        *lets, jammed = unroll_and_jam(loop, _JAMMED_ROWS, self.names)
+        assert isinstance(jammed, For)
+        (inner,) = find(jammed.body, For)
+        if not (wide := self._as_vectors(inner)):
+            return None
+        self.done.append(f"runs {_JAMMED_ROWS} values of {_index(loop)} together, with no loop for a few lanes")
+        element = _widest_element(inner)
+        if not outer:
+            return *lets, *reduced_by_width([jammed], inner, wide, self._lanes(element), element, self.names)
+        outer[-1] = replace(outer[-1], body=(*outer[-1].body[:-1], *lets, jammed))
+        return reduced_by_width([*outer, jammed], inner, wide, self._lanes(element), element, self.names)
 
     def _jammed(self, loop: For, copies: int) -> Body:
         *lets, jammed = unroll_and_jam(loop, copies, self.names)
@@ -238,6 +256,14 @@ def _drawback(loop: For) -> str | None:
     if any(not obstacle(each) and len(gathers(each, each.body)) < len(gathers(loop, each.body)) for each in innermost):
         return "an inner loop reads adjacent elements"
     return None
+
+
+def _has_dense_reduction(loop: For) -> bool:
+    """Whether its only loop is a cheap reduction over adjacent elements, which several iterations could share."""
+    inner = find(loop.body, For)
+    if len(inner) != 1 or inner[0].iterations is not Iterations.REDUCTION or jam_obstacle(loop):
+        return False
+    return not (obstacle(inner[0]) or gathers(inner[0], inner[0].body) or _is_costly(inner[0]))
 
 
 def _has_uneven_lanes(loop: For) -> bool:

@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 from sparsec.ir.loop import (
     Accumulate,
@@ -39,7 +40,7 @@ from sparsec.passes.analysis.nests import leading_lets, outer_accumulators, sets
 from sparsec.passes.analysis.strides import Strides
 from sparsec.passes.base import Declined
 from sparsec.passes.builder import Builder, Names
-from sparsec.passes.cpu.lanes import first_lanes, not_unrolled
+from sparsec.passes.cpu.lanes import first_lanes, not_unrolled, one_step
 from sparsec.passes.schedule.interchange import interchange
 from sparsec.passes.schedule.vectorize import vectorized
 
@@ -49,6 +50,8 @@ Around = Callable[[Body], Body]
 _NARROWEST_BYTES = 16
 _HALVES = (1, 1), (2, 1), (2, 2), (4, 2), (4, 4)
 """The registers of a path's two vectors."""
+_WRITTEN_OUT = 1, 2, 4
+"""The registers of a reduction's paths."""
 _PAIRED_REGISTERS = 2
 """With so few, each step of a reduction would wait for the one before it."""
 _ROWS_TOGETHER = 16
@@ -58,9 +61,7 @@ _ROWS_TOGETHER = 16
 def shares_width(nest: Sequence[For]) -> bool:
     """Whether the last loop of a perfect nest is as long each time, and can be cut outside the others."""
     *outer, loop = nest
-    if not outer or outer[0].domain.step != ONE or find(loop.domain, Buffer):
-        return False
-    if outer_accumulators(outer[0]) or sets_outer_variable(outer[0]):
+    if not outer or outer[0].domain.step != ONE or find(loop.domain, Buffer) or not stands_alone(outer[0]):
         return False
     try:
         for each in reversed(outer):
@@ -68,6 +69,11 @@ def shares_width(nest: Sequence[For]) -> bool:
     except Declined:
         return False
     return True
+
+
+def stands_alone(loop: For) -> bool:
+    """Whether it changes no variable from outside, so that it can be outlined."""
+    return not outer_accumulators(loop) and not sets_outer_variable(loop)
 
 
 def in_tiles(nest: Sequence[For], lanes: int, registers: int, element: DType, names: Names) -> Body:
@@ -98,6 +104,29 @@ def narrow_or(nest: Sequence[For], wide: Body, lanes: int, registers: int, eleme
     count = code.let("count", maximum(loop.domain.stop - first, 0))
     paths = _Paths(loop, lanes, element, names).up_to(registers, first, count, around)
     return *code.body, *_chosen(count, paths, around(wide))
+
+
+def reduced_by_width(nest: Sequence[For], loop: For, wide: Body, lanes: int, element: DType, names: Names) -> Body:
+    """A perfect nest that holds the reduction `loop`: written out if that is short, and else with `wide` for it."""
+    *outer, last = nest
+    code = Builder(names)
+    first = code.let("first", loop.domain.start)
+    count = code.let("count", maximum(loop.domain.stop - first, 0))
+
+    def around(cover: Body) -> Body:
+        inner = rewrite(last, lambda node: cover if node == loop else node)
+        return _nested(outer, names, (inner,)) if outer else names.refreshed((replace(inner, is_outlined=True),))
+
+    def path(registers: int) -> Body:
+        places = range(0, registers * lanes, lanes)
+        whole = (one_step(loop, first + place, lanes, names) for place in places[: registers // 2])
+        masked = (first_lanes(loop, first + at, count - at, lanes, element, names) for at in places[registers // 2 :])
+        steps = tuple(chain(*whole, *masked))
+        # A prefetch can only use a place that is written out.
+        starts = {let.var: let.value for let in find(steps, Let) if let.value in (first + at for at in places)}
+        return around(rewrite(steps, lambda node: substitute(node, starts) if isinstance(node, Load) else node))
+
+    return *code.body, *_chosen(count, [(each * lanes, path(each)) for each in _WRITTEN_OUT], around(wide))
 
 
 def _nested(loops: Sequence[For], names: Names, body: Body) -> Body:

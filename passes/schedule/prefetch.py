@@ -54,8 +54,8 @@ def prefetch(
         strips = {each.var: each for each in find(rest, For) if each.var in access.index.coordinates}
         strips = {var: each for var, each in strips.items() if each.most_trips and each.domain.step == ONE}
         for var, strip in strips.items():
-            first = substitute(strip.domain.start, later)
-            places = Range(first, first + (strip.most_trips or 0), Const(line if var == last else 1))
+            first, stop = (substitute(bound, later) for bound in (strip.domain.start, strip.domain.stop))
+            places = Range(first, stop, Const(line if var == last else 1))
             later[var] = nest.enter_context(code.loop("place", places, unroll=1))
         index = substitute(access.index, later)
         if last in strips:

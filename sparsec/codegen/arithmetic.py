@@ -75,6 +75,7 @@ class ArithmeticWriter:
     """
 
     has_multiply_add = True
+    has_shuffles = False
     has_predicates = False
     """Whether an instruction can be skipped at no cost."""
 
@@ -301,6 +302,8 @@ class ArithmeticWriter:
                 return self.lanes(self.value(vector), lane, 1)
             case Pack((Extract(Var() as vector, first), *_)) if expr == _run_of(vector, first, expr.type.lanes):
                 return self.lanes(self.value(vector), first, expr.type.lanes)
+            case Pack(elements) if shuffled := self._of_two_vectors(elements):
+                return shuffled
             case Pack(elements):
                 return self.joined([self.value(element) for element in elements])
             case Broadcast(scalar, lanes):
@@ -316,6 +319,22 @@ class ArithmeticWriter:
                     return replace(self.joined([x, y]), type=expr.type)
                 return self.shuffled(expr.type, x, y, [n // 2 + n % 2 * lanes for n in range(2 * lanes)])
         unexpected(expr)
+
+    def _of_two_vectors(self, elements: Sequence[Expr]) -> Value | None:
+        """One shuffle, if the elements are the lanes of two named vectors and the target keeps those whole."""
+        picks = [each for each in elements if isinstance(each, Extract) and isinstance(each.vector, Var)]
+        sources = list(dict.fromkeys(each.vector for each in picks))
+        if (
+            not self.has_shuffles
+            or len(picks) < len(elements)
+            or len(sources) != 2
+            or sources[0].type != sources[1].type
+        ):
+            return None
+        of, parts = sources[0].type, flattened(sources[0].type.element).lanes
+        lanes = [sources.index(each.vector) * of.lanes + each.lane for each in picks]
+        places = [lane * parts + part for lane in lanes for part in range(parts)]
+        return self.shuffled(with_lanes(of.element, len(picks)), self.value(sources[0]), self.value(sources[1]), places)
 
     def lanes(self, vector: Value, first: int, count: int) -> Value:
         if count == vector.type.lanes:

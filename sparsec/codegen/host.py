@@ -29,6 +29,8 @@ _ZERO_BYTES = _STREAMED_BYTES = 16
 
 
 class HostWriter(KernelWriter):
+    has_shuffles = True
+
     def __init__(self, kernel: Kernel, symbol: str, target: Target) -> None:
         host = host_machine()
         is_arm = host.has("neon")

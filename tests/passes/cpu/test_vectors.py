@@ -15,7 +15,7 @@ from tests.support import SAMPLES, check, csr_with_lengths, random_csr
 SPMV = "kernel k(A: f64[M, K] {}, x: f64[K]) -> (y: f64[M]) {{ y[i] = {} }}"
 SPMM = "kernel k(A: f32[M, K] {}, B: f32[K, N]) -> (C: f32[M, N]) {{ C[i, n] = A[i, k] * B[k, n] }}"
 LENGTHS = [*range(19), 0, 37, 2, 0, 1]
-WIDTHS = [*range(18), 31, 32, 33, 63, 64, 65, 127, 200]
+WIDTHS = [*range(18), 24, 31, 32, 33, 48, 63, 64, 65, 127, 200]
 RNG = np.random.default_rng(0)
 
 
@@ -34,7 +34,7 @@ def test_register_tiles_cover_any_width(encoding, vl):
         np.testing.assert_allclose(product(B=dense), matrix @ dense, rtol=1e-5)
 
 
-@pytest.mark.parametrize("width", [1, 3, 12, 24, 100])
+@pytest.mark.parametrize("width", [1, 3, 9, 24, 65, 100])
 def test_register_tiles_of_a_fixed_width(width):
     operands = {"A": csr_with_lengths(LENGTHS, 41, dtype=np.float32), "B": RNG.random((41, width), np.float32)}
     check(SPMM.format("csr"), "cpu", options={"sizes": {"N": width}}, **operands)

@@ -7,9 +7,9 @@ a look at signals. Python deals with that, and lets it go on.
 from __future__ import annotations
 
 import warnings
-from _tracemalloc import is_tracing
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
+from tracemalloc import is_tracing
 from typing import Any, Self, cast
 
 import numpy as np

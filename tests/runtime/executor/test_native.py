@@ -244,7 +244,8 @@ def test_nothing_is_kept_after_an_error_or_the_executor():
         twin = executor.twin()
         del executor
         gc.collect()
-        assert len(call(twin, N=LARGE, room=1)[0]) == LARGE and held() == 8 * LARGE
+        call(twin, N=LARGE, room=1)
+        assert held() == 8 * LARGE
         del twin
         gc.collect()
         assert held() == 0

@@ -226,7 +226,11 @@ def binary(op: BinaryOp, left: Expr | Number, right: Expr | Number) -> Expr:
         return node
     if isinstance(left, Const) and isinstance(right, Const):
         divides_by_zero = op in (BinaryOp.FLOORDIV, BinaryOp.MOD) and right.value == 0
-        return node if divides_by_zero else constant(ON_INTEGERS[op](left.value, right.value), node.type)
+        # A product of sizes must not wrap round to a small one. The executor works it out exactly, and refuses it.
+        is_too_large = op is BinaryOp.MUL and node.type is INDEX and abs(left.value * right.value) >= 1 << 63
+        return (
+            node if divides_by_zero or is_too_large else constant(ON_INTEGERS[op](left.value, right.value), node.type)
+        )
     if isinstance(right, Const):
         return _fold(op, left, right) or node
     commutes = op in (BinaryOp.ADD, BinaryOp.MUL, BinaryOp.AND, BinaryOp.OR)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import os
-from _tracemalloc import is_tracing
 from ctypes import CFUNCTYPE, PYFUNCTYPE, c_char_p, c_int64, c_void_p, py_object
 from functools import cache
+from tracemalloc import is_tracing
 from typing import Any
 
 import numpy as np

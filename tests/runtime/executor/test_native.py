@@ -313,3 +313,10 @@ def test_a_call_from_within_a_call_is_an_error():
         warnings.simplefilter("always")
         warnings.showwarning = call_again
         call(executor, N=3)
+
+
+@pytest.mark.parametrize("target", ["cpu", "sim"])
+def test_fixed_sizes_whose_product_overflows_are_refused(target):
+    spec = "kernel cube(x: f64) -> (y: f64[M, M, M]) { y[i, j, k] = x }"
+    with pytest.raises(Error, match=r"needs .* of memory"):
+        sparsec.compile(spec, target, sizes={"M": 2**40})(x=1.0)

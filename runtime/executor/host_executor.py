@@ -213,7 +213,7 @@ class HostExecutor(Executor):
             if not any(each.newest for each in spares):
                 raise
             for each in spares:
-                self._native[heap.unmap_spares](each)
+                self._native[heap.trim](each, 0)
         else:
             frame.approved_bytes = nbytes
 

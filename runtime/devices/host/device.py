@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from functools import cache
 
 import numpy as np
@@ -12,7 +11,7 @@ from sparsec.memory import require_memory
 from sparsec.runtime.devices.device import Device, Launcher, Memory, OutOfMemory
 from sparsec.runtime.devices.host.jit import Library
 from sparsec.runtime.devices.host.pool import Pool, pool_of, thread_count
-from sparsec.targets.host import CACHE_LINE
+from sparsec.runtime.devices.host.runtime import runtime
 from sparsec.tensor import Array
 
 
@@ -31,12 +30,10 @@ class HostDevice(Device):
         """The memory's owner is an array of exactly its bytes."""
         require_memory(nbytes, "a buffer")
         try:
-            padded = np.empty(nbytes + CACHE_LINE, np.uint8)
+            array = runtime().empty(nbytes, np.dtype(np.uint8))
         except MemoryError:
             raise OutOfMemory(f"the host has no room for {nbytes} more bytes") from None
-        address = ctypes.addressof(ctypes.c_char.from_buffer(padded.data))  # Much quicker than `padded.ctypes`.
-        start = -address % CACHE_LINE
-        return Memory(address + start, nbytes, padded[start : start + nbytes])
+        return Memory(array.ctypes.data, nbytes, array)
 
     def upload(self, target: Memory, source: Array) -> None:
         self.pool.transfer(target.address, source.ctypes.data, source.nbytes)

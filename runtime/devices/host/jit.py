@@ -16,7 +16,7 @@ def _binding() -> Any:
 
 
 def compile_portably(llvm_ir: str) -> bytes:
-    """An object file for any processor of the host's architecture."""
+    """An object file for any processor of the host's architecture. Full optimisation would take ten times as long."""
     llvm = _binding()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     machine = target.create_target_machine(opt=0, reloc="pic", codemodel="small")
@@ -24,6 +24,9 @@ def compile_portably(llvm_ir: str) -> bytes:
     module.verify()
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_jump_threading_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
     return bytes(machine.emit_object(module))

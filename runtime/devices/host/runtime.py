@@ -30,7 +30,7 @@ _HANDLER_NAME, _HANDLER_HEAD = b"mem_handler", b"sparsec".ljust(127, b"\0") + b"
 _SIGNATURES: dict[Any, Any] = {
     threads.launch: CFUNCTYPE(None, c_int64, c_int64, c_int64, c_char_p),
     transfers.transfer: CFUNCTYPE(None, c_int64, c_int64, c_int64, c_int64),
-    heap.unmap_spares: CFUNCTYPE(None, c_int64),
+    heap.trim: CFUNCTYPE(None, c_int64, c_int64),
     arrays.fill_handler: CFUNCTYPE(None, c_int64),
     calls.new_frame: PYFUNCTYPE(py_object, c_int64, c_int64, c_int64),
     calls.bind_operand: PYFUNCTYPE(py_object, c_int64, c_int64, c_int64, c_int64),

@@ -251,6 +251,16 @@ def test_nothing_is_kept_after_an_error_or_the_executor():
         assert held() == 0
 
 
+def test_a_kernel_keeps_its_temporaries_until_its_calls_shrink():
+    executor = program(*filled(T), results=())
+    spares = heap.Spares(executor._frame.spares)
+    for length in LARGE, LARGE, 1:
+        call(executor, N=length)
+        assert heap.Block(spares.newest).data == executor.executable.device.launches[0][1]
+    call(executor, N=1)
+    assert not spares.newest
+
+
 def test_loops_with_growing_temporaries_need_no_python():
     kernel = sparsec.compile(GROWING, "cpu")
     with noting_stops() as stops, pytest.warns(sparsec.SparsecWarning, match="ran out of rounds"):

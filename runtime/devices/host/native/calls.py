@@ -61,6 +61,7 @@ def begin(frame: Frame, layout: Layout, operands: int, outs: int, flags: int) ->
     frames.release(frame, table.name_count, _first_bound(table))
     frame.at, frame.leaves_patterns, frame.traces = layout.entry, flags & LEAVES_PATTERNS, flags & TRACES
     frame.spares.limit, frame.used_bytes, frame.peak_bytes = 2 * frame.peak_bytes, 0, 0
+    heap.trim(frame.spares, frame.spares.limit)
     system.memcpy(frame.registers, frame.first_registers, table.register_count * WORD)
     for number in range(layout.scalar_count):
         frame.registers[words[layout.array_count + 2 * number]] = words[layout.array_count + 2 * number + 1]
@@ -102,7 +103,7 @@ def free_frame(frame: Frame) -> None:
     """Let go of all that does not last, and of the memory that is kept only for speed."""
     frames.close(frame)
     frames.release(frame, frame.table.name_count, _first_bound(frame.table))
-    heap.unmap_spares(frame.spares)
+    heap.trim(frame.spares, 0)
     frame.stopped_by = Stop.END
 
 
@@ -145,5 +146,5 @@ def _none() -> int:
 def _delete_frame(capsule: int) -> None:
     frame = Frame(system.capsule_pointer(capsule, 0))
     frames.release(frame, 0, frame.slots_owned)
-    heap.unmap_spares(frame.spares)
+    heap.trim(frame.spares, 0)
     system.free(frame)

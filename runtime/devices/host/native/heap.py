@@ -120,11 +120,18 @@ def shrink(block: Block, nbytes: int) -> None:
         trace(block)
 
 
-def unmap_spares(spares: Spares) -> None:
-    if _lock(spares):
-        block = Block(exchange(spares.newest, 0))
-        store(spares.is_locked, 0)
-        _unmap_all(block)
+def trim(spares: Spares, limit: int) -> None:
+    """Keep the newest, up to that many bytes. A kernel's others go to the process's spares, and those to the system."""
+    if not spares.newest or not _lock(spares):
+        return
+    link, count = Words(address(spares.newest)), 0
+    while link[0] and Block(link[0]).mapped <= limit and count < _MOST_SPARES:
+        limit, count, link = limit - Block(link[0]).mapped, count + 1, Words(address(Block(link[0]).older))
+    surplus, link[0] = Block(link[0]), 0
+    store(spares.is_locked, 0)
+    while surplus:
+        block, surplus = surplus, surplus.older
+        _pass_on(block, spares)
 
 
 def _map(needed: int) -> Block:
@@ -165,28 +172,19 @@ def _reuse(spares: Spares, needed: int) -> Block:
 
 
 def _keep(block: Block, spares: Spares) -> None:
-    block.older, surplus = Block(0), block
     if block.mapped <= spares.limit and _lock(spares):
         block.older, spares.newest = spares.newest, block
-        nbytes, count = block.mapped, 1
-        while block.older and nbytes + block.older.mapped <= spares.limit and count < _MOST_SPARES:
-            block = block.older
-            nbytes, count = nbytes + block.mapped, count + 1
-        surplus, block.older = block.older, Block(0)
         store(spares.is_locked, 0)
+        trim(spares, spares.limit)
+    else:
+        _pass_on(block, spares)
+
+
+def _pass_on(block: Block, spares: Spares) -> None:
     if spares == shared_spares():
-        _unmap_all(surplus)
-        return
-    while surplus:
-        block, surplus = surplus, surplus.older
-        _keep(block, Spares(shared_spares()))
-
-
-def _unmap_all(block: Block) -> None:
-    while block:
-        older = block.older
         system.munmap(block.base, block.mapped)
-        block = older
+    else:
+        _keep(block, Spares(shared_spares()))
 
 
 def _lock(spares: Spares) -> int:

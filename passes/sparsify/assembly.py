@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
-from sparsec.ir.loop import Accumulate, Accumulator, Body, For, Iterations, Load, Set, Stmt, Store
+from sparsec.ir.loop import Accumulate, Accumulator, Body, For, If, Iterations, Load, Set, Stmt, Store
 from sparsec.ir.monoids import Monoid
-from sparsec.ir.node import Node, find, rewrite, substitute
+from sparsec.ir.node import Node, Tree, find, rewrite, substitute
 from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, Var, cast, maximum
 from sparsec.ir.steps import Allocate
 from sparsec.ir.storage import Buffer
@@ -18,6 +18,7 @@ from sparsec.ir.tensor import Access, Index
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.base import Declined
 from sparsec.passes.builder import Builder
+from sparsec.passes.sparsify.appending import Keep, without_branches
 from sparsec.passes.sparsify.emitter import Emitter
 from sparsec.passes.sparsify.level_iterators import Slot
 from sparsec.passes.sparsify.ordering import Plan
@@ -37,7 +38,7 @@ def assemble_or_map(steps: StepBuilder, plan: Plan) -> None:
 
         with suppress(Declined):
             maps = EntryMaps.of(plan, steps.names)
-            is_bound = steps.is_bound([access.tensor for access in sparse_patterns(plan.uses)])
+            is_bound = steps.is_bound([access.tensor for access in sparse_patterns(plan.uses)], plan.statement.target)
             steps.add(*first_that_holds([(is_bound, maps.steps), (TRUE, lambda: tuple(direct))]))
             return
     steps.add(*direct)
@@ -101,19 +102,30 @@ class _Assembly(ResultEntries):
             start, stop = code.let("start", Load(offsets, slot)), code.let("stop", Load(offsets, slot + 1))
             place = code.declare("next", start)
 
-            def store(scope: Scope, value: Expr) -> None:
-                with code.when(place < stop if self.may_miscount else TRUE):
-                    for index, buffer in coordinates.items():
-                        code.add(Store(buffer, place, cast(scope.point[index], buffer.element)))
-                    if values:
-                        code.add(Store(values, place, value))
-                    code.add(Set(place, place + 1))
+            def keep(scope: Scope, value: Expr) -> None:
+                point = (cast(scope.point[index], buffer.element) for index, buffer in coordinates.items())
+                code.add(Keep((*point, value), TRUE))
+
+            def store(node: Node) -> Tree:
+                if not isinstance(node, Keep):
+                    return node
+                stores = (Store(buffer, place, field) for buffer, field in zip(buffers, node.fields, strict=False))
+                body = (*stores, Set(place, place + cast(node.is_kept, INDEX)))
+                return If(place < stop, body) if self.may_miscount or node.is_kept != TRUE else body
 
             with code.nested() as statements:
-                entries(store)
-            code.add(*_without_counter(statements, place, start))
+                entries(keep)
+            body = without_branches(tuple(statements), code.names) if self._sifts_padding else tuple(statements)
+            code.add(*_without_counter(rewrite(body, store), place, start))
 
+        buffers = [*coordinates.values(), *([values] if values else [])]
         self._kernel("fill", Iterations.SEQUENTIAL, fill_slot)
+
+    @property
+    def _sifts_padding(self) -> bool:
+        """Whether a CPU meets entries and padding in turn, which its branches would not predict."""
+        region = self.plan.region
+        return self.steps.target.subgroup == 1 and isinstance(region, Access) and region.tensor.encoding.is_padded
 
     def _kernel(
         self, hint: str, within: Iterations, per_slot: Callable[[Builder, Expr, Callable[[Produce], None]], None]

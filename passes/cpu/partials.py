@@ -49,17 +49,17 @@ def scatter_into_copies(out: StepBuilder, partitioner: Partitioner, kernel: Kern
     affordable = partitioner.work.of(loop) // (length * _WORK_A_COPIED_ELEMENT + WORTH_A_TASK)
     tasks = out.define("tasks", maximum(minimum(affordable, partitioner.threads), 1))
     copies = rfactor_updates(out, loop, tasks, length, _PADDING)
-    body = copies.producing(BLOCK, BLOCKS, *kernel.body[:-1], *partitioner.partition(loop)[0])
-    body = rewrite(body, partial(_batched, out.names))
+    body = copies.producing(BLOCK, BLOCKS, *kernel.body[:-1], *partitioner.partition(loop, has_spare_tasks=False)[0])
+    body = rewrite(body, partial(_unrolled, out.names))
     out.add(Kernel(out.names.fresh(kernel.name), out.label, body, grid=Grid(tasks)))
     combining = copies.combining()
     grid = Grid(select(copies.are_apart, partitioner.tasks(combining), 0))
     out.add(Kernel(out.names.fresh("combine"), out.label, partitioner.partition(combining)[0], grid=grid))
 
 
-def _batched(names: Names, node: Node) -> Tree:
-    """A loop that updates one element for each stored coordinate. A row is often too short to gain."""
-    if isinstance(node, For) and not is_ragged(node) and find(node.body, CoordinateAt):
+def _unrolled(names: Names, node: Node) -> Tree:
+    """A loop that updates one element for each stored coordinate. Rows are often too short for a batch."""
+    if isinstance(node, For) and find(node.body, CoordinateAt) and isinstance(node.body[-1], Update):
         with suppress(Declined):
-            return batch(node, names) if isinstance(node.body[-1], Update) else node
+            return replace(node, unroll=node.unroll or 2) if is_ragged(node) else batch(node, names)
     return node

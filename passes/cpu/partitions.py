@@ -45,12 +45,16 @@ class Partitioner:
         most = self.most_threads or select(PROCESSORS > 1, minimum(PROCESSORS * _TASKS_A_THREAD, MOST_PARTIALS), 1)
         return maximum(minimum(self.work.of(loop) // WORTH_A_TASK, most), 1)
 
-    def partition(self, loop: For) -> tuple[Body, str]:
-        """What task `BLOCK` of `BLOCKS` runs in the loop's place, and a few words on how that is chosen."""
+    def partition(self, loop: For, has_spare_tasks: bool = True) -> tuple[Body, str]:
+        """What task `BLOCK` of `BLOCKS` runs in the loop's place, and a few words on how that is chosen.
+
+        Equal numbers of entries leave out what the rows cost, which only spare tasks even out.
+        """
         code, inner, local = Builder(self.names), _divisible_inner_loop(loop), self.work.local
         is_uneven = self.work.is_uneven(loop)
         if is_uneven and self.balance is not Balance.ROWS:
-            if (walk := RowWalk.of(loop, local)) and walk.entries is inner and walk.covers_level:
+            cuts_rows = has_spare_tasks or self.balance is Balance.NONZEROS
+            if cuts_rows and (walk := RowWalk.of(loop, local)) and walk.entries is inner and walk.covers_level:
                 code.add(balance(walk, BLOCKS).nest(code, BLOCK))
                 return code.body, "equal numbers of entries"
             code.add(_granules(code, loop).by_cost(BLOCK, BLOCKS, partial(self.work.before, loop)))

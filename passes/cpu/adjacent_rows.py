@@ -6,9 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sparsec.ir.formats import Sliced
-from sparsec.ir.loop import Body, For, If, Iterations, Let, LevelWalk, Range
-from sparsec.ir.node import Node, rewrite, substitute
-from sparsec.ir.scalar import TRUE, ZERO, Binary, BinaryOp, Const, Var, ceil_div, maximum, minimum
+from sparsec.ir.loop import Body, For, If, Iterations, Let, LevelWalk, Offset, Pack, Range
+from sparsec.ir.node import Node, find, rewrite, substitute
+from sparsec.ir.scalar import ONE, TRUE, ZERO, Binary, BinaryOp, Const, Var, ceil_div, equal, maximum, minimum, select
+from sparsec.ir.variables import defined_in
+from sparsec.passes.analysis.nests import has_loops, is_changed_by, sole_loop, strictest
 from sparsec.passes.builder import Builder, Names
 
 
@@ -29,6 +31,35 @@ def block_by_block(rows: For, size: int, block: Var, whole: Body, ragged: Callab
     part = names.refreshed(replace(rows, domain=Range(maximum(first, start), minimum(last, stop))))
     body = (If((first >= start) & (last <= stop), whole, ragged(part)),)
     return *code.body, For(block, Range(start // size, ceil_div(stop, size)), body, rows.iterations, rows.index)
+
+
+def as_one_row(rows: For, names: Names) -> Body | None:
+    """Let the inner loop run on through all the rows, if it covers them whole and only finds elements by its place.
+
+    for i in a..b: for w in 0..W: Y[i, w] = f(X[i, w])   ->   for i in a..a + 1: for w in 0..(b - a) * W: the same
+    """
+    if not (parts := sole_loop(rows.body)) or has_loops((row := parts[1]).body) or not isinstance(row.domain, Range):
+        return None
+    places = {each for each in find(row.body, Offset) if each.coordinates[-2:] == (rows.var, row.var)}
+    widths = {each.extents[-1] for each in places}
+    others = substitute(
+        (*parts[0], row.domain, *row.body), {each: Pack((ZERO, *each.coordinates[:-2])) for each in places}
+    )
+    if len(widths) != 1 or not {rows.var, row.var}.isdisjoint(find(others, Var)) or is_changed_by(row.domain, row):
+        return None
+    if any(each.iterations is Iterations.SEQUENTIAL or each.domain.step != ONE for each in (rows, row)):
+        return None
+    if not set(defined_in(parts[0])).isdisjoint(find(row.domain, Var)):
+        return None
+    code, (width,) = Builder(names), widths
+    top, bottom = code.let("top", rows.domain.start), code.let("bottom", rows.domain.stop)
+    is_whole = code.let("is_whole", equal(row.domain.start, 0) & equal(row.domain.stop, width))
+    across = Range(row.domain.start, code.let("stop", select(is_whole, (bottom - top) * width, row.domain.stop)))
+    longer = replace(
+        row, domain=across, iterations=strictest(rows.iterations, row.iterations), most_trips=None, unroll=0
+    )
+    down = Range(top, select(is_whole, minimum(top + 1, bottom), bottom))
+    return *code.body, replace(rows, domain=down, body=(*parts[0], longer))
 
 
 def with_shared_slots(rows: For, names: Names, height: int | None = None) -> For:

@@ -66,10 +66,7 @@ def in_stages(loop: For, widths: Sequence[int], element: DType, names: Names) ->
     if isinstance(left, Const) and 1 < left.value.real < 2 * lanes:
         return one_step(loop, first, int(left.value.real), names)
     for wider, width in zip((0, *widths), widths, strict=False):
-        if wider == 2 * width:
-            with code.when(left >= width):
-                code.add(*one_step(loop, first, width, names, is_rare=True))
-        elif left // width != Const(0):
+        if left // width != Const(0):
             steps = Range(first, first + left // width * width, Const(width))
             with code.loop(loop.var.name, steps, unroll=1, most_trips=wider // width or loop.most_trips) as start:
                 code.add(*one_step(loop, start, width, names, is_rare=wider > 0))

@@ -1,4 +1,4 @@
-"""Transposing in registers: an operand that runs across a vector's lanes is read along its own rows, a few at a time."""
+"""Transposing in registers: an operand that lies across a vector's lanes is read along its own rows."""
 
 from __future__ import annotations
 

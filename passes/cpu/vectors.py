@@ -87,8 +87,9 @@ class _Vectorizer:
 
     def _statement(self, node: Node) -> Tree:
         if isinstance(node, For):
-            ways = self._by_blocks, self._as_vectors, self._transposing, self._along_rows, self._sharing_reductions
-            return next(body for way in (*ways, self._inside) if (body := way(node)) is not None)
+            alone = self._by_blocks, self._as_vectors
+            nested = self._transposing, self._joining_rows, self._along_rows, self._sharing_reductions, self._inside
+            return next(body for way in (*alone, *nested) if (body := way(node)) is not None)
         return map_children(node, self._statement) if isinstance(node, If | While | CoIterate | Reduce) else node
 
     def _inside(self, loop: For) -> Body:
@@ -106,6 +107,14 @@ class _Vectorizer:
 
     def _lanes(self, element: DType) -> int:
         return self.vl or max(self.vector_bytes // element.bytes, 2)
+
+    def _joining_rows(self, rows: For) -> Body | None:
+        if not (joined := adjacent_rows.as_one_row(rows, self.names)):
+            return None
+        *lets, loop = joined
+        assert isinstance(loop, For)
+        self.done.append(f"runs on from each value of {_index(rows)} into the next")
+        return *lets, *self._inside(loop)
 
     def _along_rows(self, rows: For) -> Body | None:
         """Choose a path by the width of a nest's rows, once for all of them."""
@@ -125,11 +134,20 @@ class _Vectorizer:
             wide = self._as_vectors(loop) or ()
             self.done.append(f"takes up to {_ROW_REGISTERS * lanes} values of {_index(loop)} in one step")
             return narrow_or(nest, wide, lanes, _ROW_REGISTERS, element, self.names)
-        if isinstance(width, Const) and width.value.real < 2:
-            return None
-        widest = self._tile_widths(loop, lanes, element)[0]
-        self.done.append(f"keeps up to {widest} lanes of {_index(loop)} in registers, in one step for any width")
-        return rewrite(in_tiles(nest, lanes, widest // lanes, element, self.names), self._common_reduction)
+        return self._in_tiles(nest)
+
+    def _in_tiles(self, nest: list[For]) -> Body:
+        """The last loop's accumulators fill the registers, as far as a power of two does."""
+        loop, strides = nest[-1], Strides(nest[-1])
+        element = _widest_element(loop)
+        lanes = self._lanes(element)
+        accumulators = sum(each.var in strides.varying for each in set(find(loop, Accumulator)))
+        spare = (self.names.target.vector_registers - _OPERAND_REGISTERS) * self.vector_bytes
+        registers = max(
+            each for each in (8, 4, 2, 1) if each == 1 or 0 < each * lanes * accumulators * element.bytes <= spare
+        )
+        self.done.append(f"keeps up to {registers * lanes} lanes of {_index(loop)} in registers")
+        return rewrite(in_tiles(nest, lanes, registers, element, self.names), self._common_reduction)
 
     def _as_vectors(self, original: For) -> Body | None:
         if not (loop := self._suitable(original)):
@@ -142,8 +160,10 @@ class _Vectorizer:
         if may_overrun(loop):
             self.done.append(f"reduces over {_index(loop)} in {lanes} lanes")
             return overrunning(loop, lanes, element, self.names)
+        if not is_innermost and not _has_uneven_lanes(loop) and not _is_costly(loop):
+            return self._in_tiles([loop])
         if not is_innermost:
-            widths = self._tile_widths(loop, lanes, element)
+            widths = _uneven_widths(loop, lanes)
             self.done.append(f"keeps up to {widths[0]} lanes of {_index(loop)} in registers")
         else:
             is_long_reduction = outer_accumulators(loop) and not is_gathered and not _is_costly(loop)
@@ -157,20 +177,6 @@ class _Vectorizer:
         if not isinstance(node, For) or node.iterations is not Iterations.REDUCTION or find(node.body, For):
             return node
         return node if obstacle(node) else self._as_vectors(node) or node
-
-    def _tile_widths(self, loop: For, lanes: int, element: DType) -> list[int]:
-        """Halving, from the widest whose accumulators fit the registers."""
-        strides = Strides(loop)
-        accumulators = sum(each.var in strides.varying for each in set(find(loop, Accumulator)))
-        if not accumulators or _is_costly(loop):
-            return [lanes]
-        if gathers(loop, loop.body):
-            return [2 * lanes, lanes]
-        if _has_uneven_lanes(loop):  # Masks take registers too.
-            return [4 * lanes, lanes]
-        spare = self.names.target.vector_registers - _OPERAND_REGISTERS
-        fitting = spare * self.vector_bytes // (accumulators * element.bytes)
-        return [lanes * count for count in (8, 4, 2) if lanes * count <= fitting] + [lanes]
 
     def _by_blocks(self, rows: For) -> Body | None:
         """Run the rows of a slice as lanes, or interleave those of a block."""
@@ -256,6 +262,14 @@ def _drawback(loop: For) -> str | None:
     if any(not obstacle(each) and len(gathers(each, each.body)) < len(gathers(loop, each.body)) for each in innermost):
         return "an inner loop reads adjacent elements"
     return None
+
+
+def _uneven_widths(loop: For, lanes: int) -> list[int]:
+    """For a tile whose gathers, masks or functions take registers too."""
+    strides = Strides(loop)
+    if _is_costly(loop) or not any(each.var in strides.varying for each in find(loop, Accumulator)):
+        return [lanes]
+    return [(2 if gathers(loop, loop.body) else 4) * lanes, lanes]
 
 
 def _has_dense_reduction(loop: For) -> bool:

@@ -77,22 +77,31 @@ def stands_alone(loop: For) -> bool:
 
 
 def in_tiles(nest: Sequence[For], lanes: int, registers: int, element: DType, names: Names) -> Body:
-    """A nest that `shares_width`, in steps of up to so many `registers`."""
-    rows, *within, loop = nest
-    code, widest, paths = Builder(names), registers * lanes, _Paths(loop, lanes, element, names)
+    """One loop, or a nest that `shares_width`, in steps of up to so many `registers`."""
+    *outer, loop = nest
+    code, widest = Builder(names), registers * lanes
     start, stop = code.let("start", loop.domain.start), code.let("stop", loop.domain.stop)
+    has_nests = any(find(inner.body, For) for inner in find(loop.body, For))
+    paths = _Paths(loop, lanes, element, names, is_frugal=has_nests or not outer)
+
+    def steps(around: Around) -> None:
+        if isinstance(width := stop - start, Const):
+            code.add(*paths.exactly(int(width.value.real), start, registers, around))
+            return
+        with code.loop("first", Range(start, stop, Const(widest)), unroll=1) as first:
+            count = code.let("count", minimum(stop - first, widest))
+            *narrower, (_, last) = paths.up_to(registers, first, count, around)
+            code.add(*_chosen(count, narrower, last))
+
+    if not outer:
+        steps(names.refreshed)
+        return code.body
+    rows, *within = outer
     top, bottom = code.let("top", rows.domain.start), code.let("bottom", rows.domain.stop)
     height = code.let("height", select(stop - start > widest, _ROWS_TOGETHER, maximum(bottom - top, 1)))
     with code.loop("block", Range(top, bottom, height), rows.iterations, unroll=1) as block:
         some = replace(rows, domain=rows.domain.within(block, code.let("end", minimum(block + height, bottom))))
-        around = partial(_nested, (some, *within), names)
-        if isinstance(width := stop - start, Const):
-            code.add(*paths.exactly(int(width.value.real), start, registers, around))
-        else:
-            with code.loop("first", Range(start, stop, Const(widest)), unroll=1) as first:
-                count = code.let("count", minimum(stop - first, widest))
-                *narrower, (_, last) = paths.up_to(registers, first, count, around)
-                code.add(*_chosen(count, narrower, last))
+        steps(partial(_nested, (some, *within), names))
     return code.body
 
 
@@ -147,16 +156,19 @@ class _Paths:
     lanes: int
     element: DType
     names: Names
+    is_frugal: bool = False
+    """Whether there are only the paths that are needed, since more would take longer to compile than they repay."""
 
     def up_to(self, registers: int, first: Expr, count: Expr, around: Around) -> list[tuple[int, Body]]:
         """Paths for `count` iterations, each with the most that it takes. It needs more than the one before it does."""
-        paths, lanes = [], min(max(_NARROWEST_BYTES // self.element.bytes, 2), self.lanes)
+        narrowest = min(max(_NARROWEST_BYTES // self.element.bytes, 2), self.lanes)
+        paths, lanes = [], self.lanes if self.is_frugal else narrowest
         while lanes <= self.lanes:
             step = first_lanes(self.loop, first, count, lanes, self.element, self.names)
             paths.append((lanes, around(self._paired(step, 1))))
             lanes *= 2
         for head, tail in _HALVES:
-            if head + tail <= registers:
+            if head + tail <= registers and (head == tail or not self.is_frugal):
                 parts = (first, head * self.lanes), (first + count - tail * self.lanes, tail * self.lanes)
                 paths.append(((head + tail) * self.lanes, around(self._side_by_side(parts))))
         return paths
@@ -164,6 +176,8 @@ class _Paths:
     def exactly(self, width: int, start: Expr, registers: int, around: Around) -> Body:
         """A known width needs no choice. Its last step is as wide as what is left."""
         code, widest = Builder(self.names), registers * self.lanes
+        if width < 1:
+            return ()
         if width < self.lanes and width.bit_count() > 1:
             step = first_lanes(self.loop, start, Const(width), 1 << width.bit_length(), self.element, self.names)
             return around(self._paired(step, 1))
@@ -195,7 +209,11 @@ class _Paths:
         return self._paired(merged, sum(lanes for _, lanes in parts) // self.lanes)
 
     def _paired(self, step: Body, registers: int) -> Body:
-        return rewrite(step, partial(_in_pairs, self.names)) if registers <= _PAIRED_REGISTERS else step
+        return (
+            rewrite(step, partial(_in_pairs, self.names))
+            if registers <= _PAIRED_REGISTERS and not self.is_frugal
+            else step
+        )
 
 
 def _merged(scalar: Body, versions: Sequence[Body], strides: Strides, names: Names) -> Body:

@@ -140,7 +140,7 @@ def _flushing(kernel: Kernel, short: Collection[Stmt], names: Names) -> Kernel:
 def _is_light(loop: For, target: Target) -> bool:
     """Whether a few turns are so little work that a loop over strips around them would show."""
     lanes = sum(each.var.type.lanes for each in outer_accumulators(loop))
-    is_narrow = not target.register_file or lanes <= 4 or (lanes <= 16 and not reads_coordinates(loop))
+    is_narrow = lanes <= (32 if not target.register_file else 4 if reads_coordinates(loop) else 16)
     return is_narrow and not any(isinstance(node, While | CoIterate) or _is_rolled(node) for node in walk(loop.body))
 
 

@@ -53,6 +53,18 @@ def test_a_short_reduction_takes_nothing_from_the_next_row():
         np.testing.assert_array_equal(kernel(B=b, x=x, s=2), [(b * x).sum(1), ((b + 1) * 2).sum(1)])
 
 
+def test_narrow_rows_are_joined():
+    spec = "kernel k(X: f32[M, N]) -> (Y: f32[M, N], s: f32) { Y[i, n] = 2 * X[i, n]; s = X[i, n] * X[i, n] }"
+    remarks = compile_source(Source("test.spec", spec), Options("cpu")).remarks
+    assert any("into the next" in remark.text for remark in remarks)
+    kernel = sparsec.compile(spec, "cpu")
+    for shape in (0, 3), (3, 0), (70_001, 3), (1, 300_001), (5, 33):
+        x = numbers(shape, "f32")
+        doubled, total = kernel(X=x)
+        np.testing.assert_array_equal(doubled, 2 * x)
+        np.testing.assert_allclose(total, (x.astype(float) ** 2).sum(), rtol=1e-6)
+
+
 @pytest.mark.parametrize("name", ["f32", "c64"])
 def test_transposes_in_registers(name):
     spec = f"kernel k(X: {name}[M, N], D: {name}[N, M]) -> (Y: {name}[N, M]) {{ Y[j, i] = X[i, j] - D[j, i] * j }}"

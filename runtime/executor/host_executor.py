@@ -41,6 +41,17 @@ class HostExecutable(Executable):
         self.module, self.pool = host.load(code), host.pool
         self.assembly = Assembly(manifest, self.module.address)
 
+    def layout(self, names: Sequence[str], scalars: Mapping[str, int]) -> bytes:
+        """For calls with the buffers so named, and these scalars."""
+        assembly = self.assembly
+        slots, registers = assembly.slots, assembly.registers
+        words = [assembly.call, len(names), 0, *[slots[name] for name in names]]
+        for name, value in scalars.items():
+            if name in registers:
+                words += registers[name], value
+                words[2] += 1
+        return array("q", words).tobytes()
+
 
 class HostExecutor(Executor):
     executable: HostExecutable
@@ -79,17 +90,6 @@ class HostExecutor(Executor):
     def bound_memory(self, name: str) -> Memory:
         return self._memories[name]
 
-    def layout(self, names: Sequence[str], scalars: Mapping[str, int]) -> bytes:
-        """For calls with the buffers so named, and these scalars. It serves any executor of this executable."""
-        assembly = self._assembly
-        slots, registers = assembly.slots, assembly.registers
-        words = [assembly.call, len(names), 0, *[slots[name] for name in names]]
-        for name, value in scalars.items():
-            if name in registers:
-                words += registers[name], value
-                words[2] += 1
-        return array("q", words).tobytes()
-
     def call(
         self, layout: bytes, arrays: tuple[Any, ...], outs: tuple[Any, ...] = (), leaves_patterns: bool = False
     ) -> list[Any]:
@@ -121,7 +121,9 @@ class HostExecutor(Executor):
         known = {name: self._first_registers[number] for name, number in registers.items()} | dict(scalars)
         dense = {decl.values for decl in self.executable.manifest.results if not decl.is_sparse}
         outs = tuple(provider(it, length_of(known)).owner if it in dense else None for it, length_of in results)
-        made = self.call(self.layout(names, scalars), tuple(each.owner for each in memories), outs, leaves_patterns)
+        made = self.call(
+            self.executable.layout(names, scalars), tuple(each.owner for each in memories), outs, leaves_patterns
+        )
         for (buffer, _), flat in zip(results, made, strict=True):
             if flat is not None:
                 self.executable.device.upload(provider(buffer, len(flat)), flat.view(np.uint8))

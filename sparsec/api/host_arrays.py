@@ -25,6 +25,8 @@ from sparsec.runtime.storage.unpacking import unpack
 from sparsec.tensor import Array, Tensor, refuse_masks
 
 _FITS_EVERY_REAL = 65504.0
+_FITS_ANY_TYPE = (127, 1 << 24)
+"""Exactly: the narrow types, and those of 32 bits or more."""
 _NOWHERE = np.empty(0)
 _NO_COUNTS: dict[str, int] = {}
 _FEW_ROWS = 1 << 20
@@ -66,7 +68,9 @@ class HostArrays(Library):
     def _as_array(self, port: Port, value: Any) -> Any:
         if type(value) is float and abs(value) <= _FITS_EVERY_REAL and port.dtype.kind == "f":
             return np.array(value, port.dtype)
-        return torch_arrays.on_host(value, port.name)
+        if type(value) is int and abs(value) <= _FITS_ANY_TYPE[port.dtype.itemsize >= 4] and port.dtype.kind in "if":
+            return np.array(value, port.dtype)
+        return np.asarray(value) if isinstance(value, np.number) else torch_arrays.on_host(value, port.name)
 
     def empty(self, length: int, dtype: DType) -> Any:
         element = _numpy_type(dtype)
@@ -107,10 +111,13 @@ class HostArrays(Library):
     def sparse_result(self, port: Port, packed: Packed) -> Any:
         if port.rank != 2:
             return unpack(port.decl, packed)
-        if port.is_list:
-            rows, columns = (packed.arrays[name] for name in port.pattern[1:])
-            data = _for_scipy(port, packed.arrays.get(port.values), len(rows))
-            return scipy_arrays.listed(data, rows, columns, packed.shape)
+        if port.is_list or port.format in ("csr", "csc"):
+            arrays, pattern = packed.arrays, port.pattern
+            outer, inner = arrays[pattern[-2]], arrays[pattern[-1]]
+            data = _for_scipy(port, arrays.get(port.values), len(inner))
+            if port.format is None:
+                return scipy_arrays.listed(data, outer, inner, packed.shape)
+            return scipy_arrays.compressed(port.format, data, inner, outer, packed.shape)
         matrix = port.as_matrix(packed)
         if matrix is None:
             return _matrix_of_entries(port, unpack(port.decl, packed))

@@ -79,7 +79,7 @@ class Kernel:
         program = self.variant_for(inputs)
         bound = object.__new__(Kernel)
         vars(bound).update(vars(self), _lock=threading.RLock(), _variant=None if program else self._variant)
-        bound._binding = self._locked(self._binding.bind, inputs, self._binding.free_ports, program)
+        bound._binding = self._locked(self._binding.bind, inputs, self._binding.signature.arguments, program)
         mend_after_fork(bound)
         return bound
 
@@ -153,7 +153,7 @@ class Kernel:
             raise
 
     def _signature(self, suffix: str = "") -> str:
-        return f"{self.manifest.name}({', '.join(name + suffix for name in self._binding.free_ports)})"
+        return f"{self.manifest.name}({', '.join(name + suffix for name in self._binding.signature.arguments)})"
 
 
 def _known_sizes(manifest: Manifest, given: Mapping[str, int]) -> Sizes:

@@ -26,6 +26,12 @@ class Port:
         self.format = "bsr" if self.block else compressed_format(decl)
         """The matrix format of other libraries that has the same arrays, if there is one."""
         self.is_list = self.is_sparse and decl.encoding.levels == coo(self.rank).levels
+        self.plain_type = self.dtype if self.is_row_major else None
+        """That of a row-major array that is its storage."""
+        self.buffers = tuple(buffer.name for buffer in decl.buffers())
+        listing = [depth for depth, level in enumerate(decl.encoding.levels) if level.has_positions]
+        self.counts = {decl.stored_count(depth).name: decl.coordinates(depth).name for depth in listing}
+        """Each with the buffer whose length it is."""
         self.pattern = tuple(buffer.name for buffer in decl.pattern_buffers())
 
     @cached_property

@@ -19,18 +19,26 @@ class ResidentCall:
     """The inputs are moved once, but are not bound: each run prepares from them anew, as a call does."""
 
     def __init__(self, binding: Binding, device: Device, inputs: Mapping[str, Any]) -> None:
-        self._binding, self._device, self._results = binding, device, Staging(device)
-        operands, self._layout, libraries = binding.accept(inputs)
+        self._calls, self._device = binding.device_calls, device
+        operands, self._layout, libraries = self._calls.accept(inputs)
         self._library = libraries[-1]
-        with binding.on_device(libraries) as state:
+        with self._calls.on_device(libraries) as state:
             self._executor, self._memories = state.executor, state.place(operands)
-            self._run = self._runner()
+            executor, leaves = state.executor, self._library.copies_lazily
+            names, scalars = self._layout.names, self._layout.scalars
+            self._run: Callable[[], object]
+            if isinstance(executor, HostExecutor):
+                arrays = tuple(memory.owner for memory in self._memories)
+                self._run = partial(executor.call, executor.executable.layout(names, scalars), arrays, (), leaves)
+            else:
+                provide = partial(_reserve, Staging(device))
+                self._run = partial(executor.run, names, self._memories, scalars, provide, leaves)
             self._run()
             device.synchronize()
 
     def time(self, repeats: int = 1) -> float:
         """The seconds of one run, averaged over that many in a row."""
-        with self._binding.on_device():
+        with self._calls.on_device():
             return self._device.time(self._run, repeats)
 
     def fetch(self, prepare: Callable[[Memory], None], *, as_entries: bool) -> list[Any]:
@@ -46,22 +54,10 @@ class ResidentCall:
             prepare(memory)
             return memory
 
-        with self._binding.on_device([library]):
+        with self._calls.on_device([library]):
             scalars = self._executor.run(layout.names, self._memories, layout.scalars, provide)
             results.download()
         return [results.value(output, scalars, as_entries=as_entries) for output in layout.outputs]
-
-    def _runner(self) -> Callable[[], object]:
-        executor, names, scalars, leaves = (
-            self._executor,
-            self._layout.names,
-            self._layout.scalars,
-            self._library.copies_lazily,
-        )
-        if isinstance(executor, HostExecutor):
-            arrays = tuple(memory.owner for memory in self._memories)
-            return partial(executor.call, executor.layout(names, scalars), arrays, (), leaves)
-        return partial(executor.run, names, self._memories, scalars, partial(_reserve, self._results), leaves)
 
 
 def _reserve(staging: Staging, buffer: Buffer, length: int) -> Memory:

@@ -14,8 +14,6 @@ from sparsec.api.staging import Staging, as_bytes
 from sparsec.ir.scalar import evaluate
 from sparsec.ir.storage import Buffer
 from sparsec.runtime.devices.device import Memory
-from sparsec.runtime.executor.executable import Executor
-from sparsec.runtime.executor.host_executor import HostExecutor
 from sparsec.runtime.storage.dense import Shape, level_extents
 from sparsec.runtime.storage.packing import Packed
 from sparsec.runtime.storage.unpacking import unpack
@@ -54,31 +52,6 @@ class Results:
             if np.may_share_memory(footprint, given):
                 return
         self._offers[output.port.values] = stored, output.length
-
-    def run(
-        self,
-        executor: Executor,
-        names: Sequence[str],
-        memories: list[Memory],
-        scalars: Mapping[str, int],
-        leaves_patterns: bool,
-    ) -> Mapping[str, int]:
-        """As `Executor.run`. The host's makes the arrays itself."""
-        self.in_use = memories
-        if not isinstance(executor, HostExecutor):
-            return executor.run(names, memories, scalars, self.provide, leaves_patterns)
-        buffers = [buffer.name for buffer, _ in executor.executable.results]
-        operands, outs = tuple([memory.owner for memory in memories]), tuple(map(self._usable_offer, buffers))
-        made = executor.call(executor.layout(names, scalars), operands, outs, leaves_patterns)
-        self._arrays |= {name: array for name, array in zip(buffers, made, strict=True) if array is not None}
-        return executor.scalars
-
-    def _usable_offer(self, name: str) -> Any:
-        array = self._offers[name][0] if name in self._offers else None
-        if array is None or (memory := self._library.memory(array)) is None or overlaps(memory, self.in_use):
-            return None
-        self.in_use = [*self.in_use, memory]
-        return array
 
     def provide(self, buffer: Buffer, length: int) -> Memory:
         name, library = buffer.name, self._library

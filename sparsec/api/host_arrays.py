@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.api import scipy_arrays, torch_arrays
+from sparsec.api import torch_arrays
 from sparsec.api.array_library import Library, refuse_out
 from sparsec.api.overlap import check_distinct_elements
 from sparsec.api.ports import Port
+from sparsec.api.sparse_results import handed_over
 from sparsec.diagnostics import Error
-from sparsec.ir.encodings import DIA
-from sparsec.ir.types import HALF_TYPES, DType
-from sparsec.memory import require_dense, require_memory
+from sparsec.ir.types import DType
+from sparsec.memory import require_memory
 from sparsec.runtime.devices.device import ALIGNMENT, Memory
 from sparsec.runtime.storage.dense import Shape, from_storage
 from sparsec.runtime.storage.operands import is_sparse
 from sparsec.runtime.storage.packing import Packed
-from sparsec.runtime.storage.unpacking import unpack
 from sparsec.tensor import Array, Tensor, refuse_masks
 
 _FITS_EVERY_REAL = 65504.0
@@ -29,8 +28,6 @@ _FITS_ANY_TYPE = (127, 1 << 24)
 """Exactly: the narrow types, and those of 32 bits or more."""
 _NOWHERE = np.empty(0)
 _NO_COUNTS: dict[str, int] = {}
-_FEW_ROWS = 1 << 20
-"""Up to this many rows, or four an entry, csr costs little more than coo."""
 
 _numpy_type = cache(lambda dtype: dtype.numpy)
 
@@ -45,6 +42,8 @@ class HostArrays(Library):
 
     def pack(self, port: Port, value: Any, is_kept: bool = False) -> tuple[Library, Packed]:
         if type(value) is not np.ndarray:
+            if type(value) is Packed:  # A result of another kernel.
+                return self, value
             value = self._as_array(port, value)
         is_stored = type(value) is np.ndarray and port.is_row_major and value.dtype == port.dtype
         if is_stored and value.ndim == port.rank and value.flags.c_contiguous:
@@ -109,39 +108,7 @@ class HostArrays(Library):
         return from_storage(stored, port.decl.encoding, shape)
 
     def sparse_result(self, port: Port, packed: Packed) -> Any:
-        if port.rank != 2:
-            return unpack(port.decl, packed)
-        if port.is_list or port.format in ("csr", "csc"):
-            arrays, pattern = packed.arrays, port.pattern
-            outer, inner = arrays[pattern[-2]], arrays[pattern[-1]]
-            data = _for_scipy(port, arrays.get(port.values), len(inner))
-            if port.format is None:
-                return scipy_arrays.listed(data, outer, inner, packed.shape)
-            return scipy_arrays.compressed(port.format, data, inner, outer, packed.shape)
-        matrix = port.as_matrix(packed)
-        if matrix is None:
-            return _matrix_of_entries(port, unpack(port.decl, packed))
-        data = _for_scipy(port, matrix.data, len(matrix.indices))
-        return scipy_arrays.compressed(matrix.format, data, matrix.indices, matrix.indptr, matrix.shape)
+        return handed_over(port, packed)
 
     def to_host(self, value: Any) -> Any:
         return torch_arrays.on_host(value, "it")
-
-
-def _matrix_of_entries(port: Port, entries: Tensor) -> Any:
-    shape, (rows, columns), values = entries.shape, entries.coords, _for_scipy(port, entries.values, entries.nnz)
-    if port.decl.encoding.levels == DIA.levels:
-        offsets, diagonals = np.unique(columns.astype(np.int64) - rows, return_inverse=True)
-        require_dense((len(offsets), shape[1]), values.dtype)
-        data: Any = np.zeros((len(offsets), shape[1]), values.dtype)
-        data[diagonals, columns] = values
-        return scipy_arrays.module().dia_array((data, offsets), shape=shape)
-    matrix = scipy_arrays.listed(values, rows, columns, shape)
-    return matrix if shape[0] > max(_FEW_ROWS, 4 * entries.nnz) else matrix.tocsr()
-
-
-def _for_scipy(port: Port, values: Array | None, count: int) -> Array:
-    """SciPy has no sparse arrays of 16-bit reals, and f32 holds them exactly."""
-    if values is None:
-        return np.ones(count, bool)
-    return values.astype(np.float32) if port.decl.dtype in HALF_TYPES else values

@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse
 
 import sparsec
+from sparsec.api import sparse_results
 from tests.support import random_csr
 
 
@@ -37,3 +38,21 @@ def test_indices_are_as_wide_as_the_sizes_need():
     result = converted("csr", matrix)
     result.check_format()
     assert result.indices.dtype == result.indptr.dtype == np.int64 and result[1, 5] == 2
+
+
+@pytest.mark.parametrize("encoding", ["dcsc", "ell", "bsr(7, 7)", "dia"])
+def test_a_large_result_in_an_encoding_that_scipy_lacks_is_listed_by_a_kernel(encoding, monkeypatch):
+    monkeypatch.delattr(sparse_results, "unpack")
+    matrix = random_csr(200, 310, density=0.4)
+    result = converted(encoding, matrix)
+    assert result.format == ("dia" if encoding == "dia" else "csr") and result.tocsr().nnz == matrix.nnz
+    np.testing.assert_array_equal(result.toarray(), matrix.toarray())
+
+
+def test_so_is_a_large_tensor(monkeypatch):
+    monkeypatch.delattr(sparse_results, "unpack")
+    array = random_csr(200, 310, density=0.4).toarray().reshape(20, 10, 310)
+    spec = "kernel k(X: f64[L, M, N]) -> (Y: f64[L, M, N] csf) { Y[i, j, k] = X[i, j, k] }"
+    result = sparsec.compile(spec, "cpu")(X=array)
+    np.testing.assert_array_equal(result.coords, np.array(array.nonzero(), np.int32), strict=True)
+    np.testing.assert_array_equal(result.values, array[array != 0])

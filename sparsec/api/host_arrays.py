@@ -42,8 +42,6 @@ class HostArrays(Library):
 
     def pack(self, port: Port, value: Any, is_kept: bool = False) -> tuple[Library, Packed]:
         if type(value) is not np.ndarray:
-            if type(value) is Packed:  # A result of another kernel.
-                return self, value
             value = self._as_array(port, value)
         is_stored = type(value) is np.ndarray and port.is_row_major and value.dtype == port.dtype
         if is_stored and value.ndim == port.rank and value.flags.c_contiguous:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.api.intake import Sharing
 from sparsec.api.libraries import Libraries
 from sparsec.api.overlap import check_apart
 from sparsec.api.results import Output
@@ -29,11 +28,10 @@ class HostCalls:
 
     def __init__(self, signature: Signature, libraries: Libraries, executor: HostExecutor) -> None:
         self._signature, self._libraries, self._host = signature, libraries, libraries.host
-        ports, self._names = signature.arguments.values(), signature.arguments.keys()
-        self._takers = [(port, Sharing(port.decl).arrays if port.is_sparse else None) for port in ports]
+        self._ports, self._names = tuple(signature.arguments.values()), signature.arguments.keys()
         self._patterns = [name for port in signature.results for name in port.pattern]
         self._buffers = [buffer.name for buffer, _ in executor.executable.results]
-        counts = [name for port in ports for name in port.counts]
+        counts = [name for port in self._ports for name in port.counts]
         sized, words_for = lru_cache(_LAYOUTS)(signature.sized), executor.executable.layout
 
         @lru_cache(_LAYOUTS)
@@ -62,7 +60,7 @@ class HostCalls:
             self._signature.refuse(inputs)
         arrays: list[Array] = []
         shapes, counts = [], []
-        for port, shared in self._takers:
+        for port in self._ports:
             value = inputs[port.name]
             if type(value) is np.ndarray and value.dtype is port.plain_type and value.ndim == port.rank:
                 flags = value.flags
@@ -70,11 +68,6 @@ class HostCalls:
                     arrays.append(value)
                     shapes.append(value.shape)
                     continue
-            elif shared and (stored := shared(value)):
-                arrays += stored
-                shapes.append(value.shape)
-                counts.append(len(stored[-1]))
-                continue
             packed = self._libraries.of(value, port.name).pack(port, value)[1]
             shapes.append(packed.shape)
             for name in port.buffers:

@@ -3,30 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sparsec.api import scipy_arrays
+from sparsec.api.conversions import WORTH_COMPILING, in_encoding
 from sparsec.api.ports import Port
-from sparsec.ir.encodings import CSR, DIA, Encoding, coo
-from sparsec.ir.notation import format_declaration
-from sparsec.ir.scalar import Var
-from sparsec.ir.storage import TensorDecl
-from sparsec.ir.types import HALF_TYPES, DType
+from sparsec.ir.encodings import CSR, DIA, coo
+from sparsec.ir.types import HALF_TYPES
 from sparsec.memory import require_dense
 from sparsec.runtime.storage.packing import Packed
 from sparsec.runtime.storage.unpacking import unpack
 from sparsec.tensor import Array, Tensor, index_type
 
-if TYPE_CHECKING:
-    from sparsec.api.kernel import Kernel
-
 _FEW_ROWS = 1 << 20
 """Up to this many rows, or four an entry, csr costs little more than coo."""
-_FEW_ENTRIES = 1 << 14
-"""NumPy lists fewer in much less time than it takes to compile a kernel for that."""
 
 
 def handed_over(port: Port, packed: Packed) -> Any:
@@ -45,7 +37,7 @@ def handed_over(port: Port, packed: Packed) -> Any:
     if port.decl.encoding.levels == DIA.levels:
         return _diagonals(port, packed)
     stored = len(packed.arrays[port.buffers[-1]])
-    if stored < _FEW_ENTRIES:
+    if stored < WORTH_COMPILING:
         listed: Any = unpack(port.decl, packed)
         if port.rank == 2:
             rows, columns = listed.coords
@@ -53,25 +45,8 @@ def handed_over(port: Port, packed: Packed) -> Any:
     else:
         plain = CSR if port.rank == 2 and packed.shape[0] <= _FEW_ROWS else coo(port.rank)
         plain = plain.with_width(32 if max(stored, *packed.shape) < 2**31 else 64)
-        listed = _conversion(port.decl.dtype, port.rank, port.decl.encoding, plain)(A=_renamed(port, packed))
+        listed = handed_over(Port(replace(port.decl, encoding=plain)), in_encoding(plain, port.decl, packed))
     return listed.tocsr() if port.rank == 2 and packed.shape[0] <= max(_FEW_ROWS, 4 * listed.nnz) else listed
-
-
-@lru_cache(64)
-def _conversion(dtype: DType, rank: int, given: Encoding, wanted: Encoding) -> Kernel:
-    from sparsec.api.compiling import compile
-
-    shape, point = tuple(Var(f"N{at}") for at in range(rank)), ", ".join(f"i{at}" for at in range(rank))
-    source = TensorDecl("A", dtype, shape, given)
-    declared = format_declaration(source), format_declaration(replace(source, name="B", encoding=wanted))
-    return compile(f"kernel listed({declared[0]}) -> ({declared[1]}) {{ B[{point}] = A[{point}] }}", "cpu")
-
-
-def _renamed(port: Port, packed: Packed) -> Packed:
-    def as_operand(named: dict[str, Any]) -> dict[str, Any]:
-        return {f"A{name.removeprefix(port.name)}": value for name, value in named.items()}
-
-    return Packed(packed.shape, as_operand(packed.arrays), as_operand(packed.counts))
 
 
 def _tensor(port: Port, packed: Packed) -> Tensor:

@@ -11,8 +11,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sparsec
-from sparsec.api.libraries import Libraries
-from sparsec.api.torch_arrays import TorchArrays
+from tests.api.torch_device import take_cpu_for_a_device
 from tests.support import SAMPLES, dense, random_csr
 
 SCALE = "kernel scale(A: f32[M, N] {0}, x: f32[N]) -> (S: f32[M, N] {0}) {{ S[i, j] = A[i, j] * x[j] }}"
@@ -82,13 +81,7 @@ def test_results_on_the_host_allocate_only_values_and_hold_no_descriptors():
 
 
 def test_pytorch_copies_on_write(monkeypatch):
-    torch, start = pytest.importorskip("torch"), Libraries.__init__
-
-    def with_tensors_on_the_device(self, device):
-        start(self, device)
-        self._by_type[torch.Tensor] = TorchArrays(self.host, "cpu")
-
-    monkeypatch.setattr(Libraries, "__init__", with_tensors_on_the_device)
+    torch = take_cpu_for_a_device(monkeypatch)
     A, x = band(50), torch.ones(50)
     scale = sparsec.compile(SCALE.format("csr"), "cpu").bind(A=A)
     with torch.inference_mode():

@@ -12,7 +12,6 @@ from scipy import sparse
 
 import sparsec
 from sparsec import Error, Tensor
-from sparsec.runtime.devices.host import HostDevice
 from sparsec.runtime.executor.recording import Recording
 from tests.api.specs import AXPY, MATRIX, SCALE, SPMV, VECTOR
 from tests.support import check
@@ -74,8 +73,7 @@ def test_a_repeated_call_notices_every_change():
 
 
 def test_a_repeated_call_goes_on_after_an_interrupt(monkeypatch):
-    monkeypatch.setattr(HostDevice, "runs_steps", False)
-    product = sparsec.compile(SPMV, "cpu").bind(A=MATRIX)
+    product = sparsec.compile(SPMV, "sim").bind(A=MATRIX)
     product(x=VECTOR)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Recording, "replay", Mock(side_effect=KeyboardInterrupt))

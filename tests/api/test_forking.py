@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 
 import sparsec
 from sparsec.api import cache
-from sparsec.api.results import Results
+from sparsec.runtime.executor.device_executor import DeviceExecutor
+from sparsec.runtime.executor.host_executor import HostExecutor
 from tests.api.specs import MATRIX, SPMV, VECTOR
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -33,7 +34,8 @@ def passes_in_a_child(work):
 @pytest.mark.parametrize("target", ["cpu", "sim"])
 def test_amid_a_call(target, monkeypatch):
     product = sparsec.compile(SPMV, target).bind(A=MATRIX)
-    inside, forked, run = threading.Event(), threading.Event(), Results.run
+    executor, method = (HostExecutor, "call") if target == "cpu" else (DeviceExecutor, "run")
+    inside, forked, run = threading.Event(), threading.Event(), getattr(executor, method)
 
     def pause_once(*arguments):
         if not inside.is_set():
@@ -46,7 +48,7 @@ def test_amid_a_call(target, monkeypatch):
             assert_allclose(product(x=factor * VECTOR), factor * MATRIX @ VECTOR)
         assert_allclose(sparsec.compile(SPMV, target)(A=MATRIX, x=VECTOR), MATRIX @ VECTOR)
 
-    monkeypatch.setattr(Results, "run", pause_once)
+    monkeypatch.setattr(executor, method, pause_once)
     with ThreadPoolExecutor() as pool:
         call = pool.submit(product, x=VECTOR)
         assert inside.wait(60)

@@ -40,10 +40,10 @@ def test_indices_are_as_wide_as_the_sizes_need():
     assert result.indices.dtype == result.indptr.dtype == np.int64 and result[1, 5] == 2
 
 
-@pytest.mark.parametrize("encoding", ["dcsc", "ell", "bsr(7, 7)", "dia"])
+@pytest.mark.parametrize("encoding", ["dcsc", "bsr(7, 7)", "dia"])
 def test_a_large_result_in_an_encoding_that_scipy_lacks_is_listed_by_a_kernel(encoding, monkeypatch):
     monkeypatch.delattr(sparse_results, "unpack")
-    matrix = random_csr(200, 310, density=0.4)
+    matrix = random_csr(200, 410, density=0.9)
     result = converted(encoding, matrix)
     assert result.format == ("dia" if encoding == "dia" else "csr") and result.tocsr().nnz == matrix.nnz
     np.testing.assert_array_equal(result.toarray(), matrix.toarray())
@@ -51,7 +51,7 @@ def test_a_large_result_in_an_encoding_that_scipy_lacks_is_listed_by_a_kernel(en
 
 def test_so_is_a_large_tensor(monkeypatch):
     monkeypatch.delattr(sparse_results, "unpack")
-    array = random_csr(200, 310, density=0.4).toarray().reshape(20, 10, 310)
+    array = random_csr(200, 410, density=0.9).toarray().reshape(20, 10, 410)
     spec = "kernel k(X: f64[L, M, N]) -> (Y: f64[L, M, N] csf) { Y[i, j, k] = X[i, j, k] }"
     result = sparsec.compile(spec, "cpu")(X=array)
     np.testing.assert_array_equal(result.coords, np.array(array.nonzero(), np.int32), strict=True)

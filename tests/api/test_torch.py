@@ -6,9 +6,8 @@ from numpy.testing import assert_allclose
 
 import sparsec
 from sparsec import Error
-from sparsec.api.libraries import Libraries
-from sparsec.api.torch_arrays import TorchArrays
 from tests.api.specs import MATRIX, SCALE, SPMV, VECTOR
+from tests.api.torch_device import take_cpu_for_a_device
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse .*:UserWarning")
@@ -43,13 +42,7 @@ def place(request, monkeypatch):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("PyTorch has no CUDA")
     if request.param == "cpu as a device":
-        start = Libraries.__init__
-
-        def with_tensors_on_the_device(self, device):
-            start(self, device)
-            self._by_type[torch.Tensor] = TorchArrays(self.host, "cpu")
-
-        monkeypatch.setattr(Libraries, "__init__", with_tensors_on_the_device)
+        take_cpu_for_a_device(monkeypatch)
     return Place(request.param)
 
 

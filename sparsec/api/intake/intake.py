@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from sparsec.api.conversions import WORTH_COMPILING, in_encoding
 from sparsec.api.intake.as_declared import Taker, taker_for
 from sparsec.api.intake.checks import CANONICAL, INVALID, checked_compressed, checked_coordinates
 from sparsec.api.intake.levels import expanded, tree_of
-from sparsec.api.intake.repacking import WORTH_COMPILING, Repacker, is_repacked
 from sparsec.api.intake.routines import FEW_ENTRIES, INDEX_TYPES
 from sparsec.api.intake.sorting import SortedBlocks, SortedWords, fits_words
 from sparsec.api.intake.values import converted, element_type, is_all_true
 from sparsec.diagnostics import Error
-from sparsec.ir.encodings import block_shape
-from sparsec.ir.formats import Compressed, Dense
+from sparsec.ir.encodings import CSR, DIA, block_shape, sell
+from sparsec.ir.formats import Compressed, Dense, Sliced
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.types import DType
 from sparsec.runtime.storage.dense import Shape
@@ -53,7 +54,7 @@ class Intake:
         self._is_narrow = max(encoding.position_width, encoding.coordinate_width) <= 32
         self._most_entries = encoding.highest_position
         self._most_extent = encoding.highest_coordinate(0) + 1 if levels else 0
-        self._repacker = Repacker(decl) if is_repacked(decl) else None
+        self._as_rows = replace(decl, encoding=CSR) if _is_repacked(decl) else None
         self._takers: dict[type, Taker | None] = {}
         """By the class of a SciPy array, which fixes its format."""
 
@@ -72,13 +73,13 @@ class Intake:
         return self._of_sparse(given) or (None if is_kept else self._repacked(given)) or pack_operand(self._decl, given)
 
     def _repacked(self, given: Any) -> Packed | None:
-        if not self._repacker or not is_sparse(given):
+        if not self._as_rows or not is_sparse(given):
             return None
         values = given.values if type(given) is Tensor else getattr(given, "data", None)
         if type(values) is np.ndarray and values.size >= WORTH_COMPILING:
             with suppress(Error):
-                if rows := Intake(self._repacker.source)._of_sparse(given):
-                    return self._repacker.repack(rows)
+                if rows := Intake(self._as_rows)._of_sparse(given):
+                    return in_encoding(self._decl.encoding, self._as_rows, rows)
         return None
 
     def _of_sparse(self, given: Any) -> Packed | None:
@@ -208,6 +209,13 @@ class Intake:
 
 def _is_sortable(extents: Sequence[int], count: int) -> bool:
     return count >= FEW_ENTRIES and fits_words(extents, count)
+
+
+def _is_repacked(decl: TensorDecl) -> bool:
+    """Whether it has slices, diagonals or blocks, which compiled code makes from `csr`."""
+    levels = decl.encoding.levels
+    is_sliced = bool(levels) and isinstance(last := levels[-1].format, Sliced) and levels == sell(last.height).levels
+    return is_sliced or levels == DIA.levels or bool(block_shape(decl.encoding))
 
 
 def _is_shape(shape: Any, rank: int) -> bool:

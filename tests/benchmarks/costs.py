@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
+import tracemalloc
 import weakref
 from contextlib import contextmanager
 from functools import partial
@@ -64,6 +65,14 @@ def cold_compile(machine):
 def counting_memory(device):
     """Its `peak` is the most bytes that were held at once, of those that sparsec allocated meanwhile."""
     count, allocate = SimpleNamespace(held=0, peak=0), device.allocate
+    if device.runs_steps:  # Its interpreter allocates by itself, and tells tracemalloc.
+        tracemalloc.start()
+        try:
+            yield count
+            count.peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        return
 
     def add(nbytes):
         count.held += nbytes

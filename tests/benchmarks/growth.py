@@ -27,9 +27,9 @@ def assert_right(result, expected):
 
 def checked_trial(machine, statement, rows):
     """Nothing is bound, so each run does all the work. Also gives the most bytes that one holds."""
-    inputs = statement.make(rows)
+    inputs, kernel = statement.make(rows), machine.compile(statement.spec)
     with counting_memory(machine.device) as memory:
-        trial = Trial(machine.compile(statement.spec), inputs, bound=())
+        trial = Trial(kernel, inputs, bound=())
     assert_right(trial.returned()[0], statement.answer(**inputs))
     return trial, memory.peak
 

@@ -66,6 +66,11 @@ def visited_region(reduction: Reduction) -> Support:
     return _if_it_pays(_terms(reduction), visited_support(reduction))
 
 
+def narrowest_region(expr: Expr) -> Support:
+    """As `region_of`, with the conditions on indices even where they save no more than a part of each list."""
+    return _present(expr)
+
+
 def constraints_in(region: Support) -> list[Constraint]:
     return [leaf for leaf in leaves(region) if not isinstance(leaf, Access)]
 

@@ -20,18 +20,21 @@ from functools import partial
 
 from sparsec.ir.formats import Compressed, Singleton
 from sparsec.ir.loop import Body, CoIterate, Domain, For, Iterations, LevelWalk, Load, Range, Set, Stmt, Store
-from sparsec.ir.node import Node, Tree, find, map_children, rewrite
+from sparsec.ir.node import Node, Tree, find, map_children
 from sparsec.ir.scalar import TRUE, ZERO, Expr, Var, all_of, cast, equal, maximum, minimum, select
 from sparsec.ir.steps import PROCESSORS, Alias, Allocate, Branch
 from sparsec.ir.storage import Buffer
-from sparsec.ir.tensor import Access, Index
+from sparsec.ir.support import AllOf, Inequality, Support
+from sparsec.ir.tensor import Access, Index, Reduction
 from sparsec.ir.types import INDEX, DType
+from sparsec.passes.analysis.regions import narrowest_region
 from sparsec.passes.base import Declined
 from sparsec.passes.builder import Builder
-from sparsec.passes.sparsify.appending import Keep, without_branches
+from sparsec.passes.sparsify.appending import OVERRUN, Keep, appended
 from sparsec.passes.sparsify.emitter import Emitter
 from sparsec.passes.sparsify.entry_bounds import EntryBound, first_position
 from sparsec.passes.sparsify.level_iterators import co_iterate
+from sparsec.passes.sparsify.ordering import Plan
 from sparsec.passes.sparsify.result_entries import ResultEntries
 from sparsec.passes.sparsify.scope import Scope
 from sparsec.passes.sparsify.traversal import DenseLoop, Intersection, Union, can_merge, traversal
@@ -39,7 +42,7 @@ from sparsec.passes.sparsify.traversal import DenseLoop, Intersection, Union, ca
 Field = Callable[[Scope, Expr], Expr]
 """What a buffer holds for an entry, given its point and its value."""
 
-_ENTRIES_A_PIECE = 8192
+_ENTRIES_A_PIECE, _REDUCTIONS_A_PIECE = 8192, 512
 _PIECES_A_THREAD = 8
 _WORK_A_PIECE = _ENTRIES_A_PIECE * 8
 _ENTRIES_A_ROW = 4
@@ -120,10 +123,14 @@ class _Listing:
     def __init__(self, pieces: Pieces, result: ResultEntries, fields: Mapping[Buffer, Field]) -> None:
         self.pieces, self.result, self.fields, self.steps = pieces, result, fields, result.steps
         steps, bound, self.target = result.steps, pieces.bound, result.target
+        self.row_cost = _ENTRIES_A_ROW * pieces.has_all_rows
         most = select(PROCESSORS > 1, PROCESSORS * _PIECES_A_THREAD, 1)
-        self.count = steps.define("pieces", maximum(minimum(bound.total // _ENTRIES_A_PIECE, most), 1))
-        # A piece has room for one more, which it may store and not keep.
-        self.staged = {each: steps.allocate("staged", bound.total + self.count, each.element) for each in fields}
+        self.work = bound.total + bound.rows * self.row_cost
+        size = _REDUCTIONS_A_PIECE if find(result.plan.uses, Reduction) else _ENTRIES_A_PIECE
+        self.count = steps.define("pieces", maximum(minimum(self.work // size, most), 1))
+        self.staged = {
+            each: steps.allocate("staged", bound.total + self.count * OVERRUN, each.element) for each in fields
+        }
         self.starts, self.offsets = steps.allocate("starts", self.count), steps.allocate("offsets", self.count + 1)
         self.positions = self.target.positions(1) if result.by_rows else None
         self.cuts = steps.allocate("cuts", self.count + 1) if self.positions else None
@@ -154,8 +161,8 @@ class _Listing:
 
     def _cut(self, code: Builder, piece: Expr) -> Expr:
         """The coordinate at which a piece starts, such that all have about the same work."""
-        bound, row_cost = self.pieces.bound, _ENTRIES_A_ROW * self.pieces.has_all_rows
-        share = code.let("share", (bound.total + bound.rows * row_cost) // self.count * piece)
+        bound, row_cost = self.pieces.bound, self.row_cost
+        share = code.let("share", self.work // self.count * piece)
         low = code.declare("low", select(piece < self.count, ZERO, bound.rows))
         high = code.declare("high", select(piece > 0, bound.rows, ZERO))
         with code.while_(low < high):
@@ -167,17 +174,10 @@ class _Listing:
     def _fill(self) -> None:
         with self._each_piece("fill") as (code, piece):
             rows = Range(self._cut(code, piece), self._cut(code, piece + 1))
-            start = code.let("start", self.pieces.bound.before(rows.start) + piece)
+            start = code.let("start", self.pieces.bound.before(rows.start) + piece * OVERRUN)
             place = code.declare("next", start)
 
-            def stores(node: Node) -> Tree:
-                if not isinstance(node, Keep):
-                    return node
-                pairs = zip(self.staged.values(), node.fields, strict=True)
-                stored = (Store(buffer, place, cast(value, buffer.element)) for buffer, value in pairs)
-                return *stored, Set(place, place + cast(node.is_kept, INDEX))
-
-            code.add(*rewrite(without_branches(self._nest(rows, place - start), code.names), stores))
+            code.add(*appended(self._nest(rows, place - start), tuple(self.staged.values()), place, code.names))
             code.add(Store(self.starts, piece, start), Store(self.offsets, piece, place - start))
             if self.cuts and self.positions:
                 code.add(Store(self.cuts, piece + 1, rows.stop))
@@ -188,7 +188,8 @@ class _Listing:
         """The loops over these rows. Each row's end is stored as how many entries the piece has `kept` by then."""
         plan, positions, code = self.result.plan, self.positions, Builder(self.steps.names)
         emitter = Emitter(code, plan.order)
-        nest = emitter.nest(plan.region, plan.uses, dict.fromkeys(plan.outer, Iterations.SEQUENTIAL))
+        nest = emitter.nest(_trimmed_region(plan), plan.uses, dict.fromkeys(plan.outer, Iterations.SEQUENTIAL))
+        nest.trims_lists = True
 
         def keep(scope: Scope, value: Expr) -> None:
             code.add(Keep(tuple(field(scope, value) for field in self.fields.values()), TRUE))
@@ -234,6 +235,15 @@ class _Listing:
             if self.cuts and (positions := self.positions):
                 with code.loop("row", Range(Load(self.cuts, piece) + 1, Load(self.cuts, piece + 1) + 1)) as row:
                     code.add(Store(positions, row, Load(positions, row) + cast(offset, positions.element)))
+
+
+def _trimmed_region(plan: Plan) -> Support:
+    """With the comparisons of indices that cut a stretch out of each of one operand's rows, as in a band."""
+    narrow, first = narrowest_region(plan.uses[-1]), plan.outer[0]
+    if not isinstance(plan.region, Access) or not isinstance(narrow, AllOf):
+        return plan.region
+    is_plain = all(part == plan.region or isinstance(part, Inequality) for part in narrow.parts)
+    return narrow if is_plain and traversal(first, narrow, ()) == traversal(first, plan.region, ()) else plan.region
 
 
 def _within(loops: Body, rows: Range) -> Body:

@@ -52,6 +52,8 @@ class Nest:
     iterations: Mapping[Index, Iterations]
     hoist: Visit = lambda _: None
     fetch: Callable[[Scope, Access, Cursor], Expr | None] = lambda *_: None
+    trims_lists: bool = False
+    """Whether inner loops walk only the part of a list that comparisons of indices leave."""
     may_revisit: bool = False
     """Whether a visit undoes an earlier one to its point, as a store does."""
     revisits: bool = False
@@ -84,7 +86,7 @@ class Nest:
     def _loops(self, scope: Scope, indices: Sequence[Index], body: Visit) -> None:
         """A loop over the first index, or several of which the lists' lengths choose one."""
         index, bound = indices[0], scope.point
-        chosen = traversal(index, self.region, bound)
+        chosen = traversal(index, self.region, bound, self.trims_lists and bool(bound))
         if len(sides := rivals(chosen, index, self.region, bound, is_last=len(indices) == 1)) < 2:
             self._loop(scope, indices, body, chosen)
             return

@@ -43,7 +43,8 @@ class Union:
 Traversal = DenseLoop | Intersection | Union
 
 
-def traversal(index: Index, region: Support, bound: Bound) -> Traversal:
+def traversal(index: Index, region: Support, bound: Bound, trims_lists: bool = False) -> Traversal:
+    """If it `trims_lists`, a span's ends are searched for even in a list that is walked once."""
     drivers = lattice(region, lambda leaf: can_drive(leaf, index, bound)).drivers
     span, listed = _span_among(drivers, index, bound), [each for each in drivers if isinstance(each, Access)]
     if span and (span.breadth is Breadth.POINT or (span.breadth is Breadth.WINDOW and not listed)):
@@ -52,7 +53,7 @@ def traversal(index: Index, region: Support, bound: Bound) -> Traversal:
         first = max(listed, key=lambda access: depth(access, bound))  # Deeper segments are shorter.
         if not can_merge(first, index, bound):
             return Intersection(first)
-        within = span if span and _is_worth_searching(span, first, region, bound) else None
+        within = span if span and (trims_lists or _is_worth_searching(span, first, region, bound)) else None
         return Intersection(first, within)
     union = lattice(region, lambda leaf: can_merge(leaf, index, bound)).mapped(lambda at: _shortest(at, index, bound))
     cover = () if union.is_full else tuple(each for each in union.cover if isinstance(each, Walked))

@@ -37,6 +37,7 @@ class HostWriter(KernelWriter):
         super().__init__(kernel, symbol, [DType.F16] if is_arm or host.has("f16c") else [])
         self.attributes = f'nounwind "min-legal-vector-width"="{8 * target.product_vector_bytes}"'
         self.outlined: list[str] = []
+        self.masks_loads = host.has("avx2")
         self.has_multiply_add = is_arm or host.has("fma")
 
     def write(self) -> Launch:
@@ -133,6 +134,9 @@ class HostWriter(KernelWriter):
 
     def lanes_at_once(self, place: Place) -> int:
         return place.lanes if place.index.type.lanes == 1 or place.buffer.element.kind is not Kind.COMPLEX else 1
+
+    def compared_at_once(self, buffer: Buffer) -> int:
+        return 8 if self.masks_loads and buffer.element in (DType.I32, DType.U32) else 0
 
     def alignment(self, place: Place) -> int:
         """No more than any NumPy array has: vector moves are as fast without a promise."""

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from sparsec.codegen.arithmetic import ArithmeticWriter, lane_of
 from sparsec.codegen.formulas.bits import convert
 from sparsec.codegen.llvm import Register, Value, llvm_type, typed
-from sparsec.ir.loop import Gallop, Load, Search, load_index
-from sparsec.ir.scalar import TRUE, Const, Expr, Var, cast, constant, minimum, select
+from sparsec.ir.loop import Bitcast, Broadcast, Gallop, Load, Pack, Search, load_index
+from sparsec.ir.scalar import TRUE, Const, Expr, Unary, UnaryOp, Var, cast, constant, maximum, minimum, select
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType, Type, with_lanes
 
@@ -143,17 +143,33 @@ class MemoryWriter(ArithmeticWriter, ABC):
     def _search(self, search: Search) -> Value:
         key = self.index(search.key)
         low, high = self.declare("low", self.value(search.start)), self.declare("high", self.value(search.stop))
+        lanes = self.compared_at_once(search.buffer)
         if isinstance(search, Gallop):
-            last = self.declare("last", low)
+            last = self.declare("last", low + lanes)
             is_below_key = (last < high) & (load_index(search.buffer, last, last < high) < key)
             start = self.value(low)
             with self.function.loop(lambda: self.value(is_below_key), may_unroll=False):
                 self.assign(low, last + 1)
                 self.assign(last, last * 2 - start + 1)
             self.assign(high, minimum(last, high))
-        with self.function.loop(lambda: self.value(low < high), may_unroll=False):
+        with self.function.loop(lambda: self.value(low + lanes < high), may_unroll=False):
             middle = self.value((low + high) >> 1)
             is_below = self.value(load_index(search.buffer, middle) < key)
             self.assign(low, select(is_below, middle + 1, low))
             self.assign(high, select(is_below, high, middle))
-        return self.index(high)
+        if not lanes:
+            return self.index(high)
+        return self.index(minimum(low + self._count_below(search.buffer, low, high, key, lanes), high))
+
+    def compared_at_once(self, buffer: Buffer) -> int:
+        """How many elements a search takes in one last step, which has no branch to mispredict: 8, or else 0."""
+        return 0
+
+    def _count_below(self, buffer: Buffer, start: Expr, stop: Expr, key: Value, lanes: int) -> Value:
+        element = buffer.element
+        count = select(key > element.lowest, maximum(stop - start, 0), 0)
+        numbers = Pack(tuple(Const(lane, DType.I32) for lane in range(lanes)))
+        mask = self.value(numbers < Broadcast(cast(count, DType.I32), lanes))
+        greatest = Broadcast(cast(minimum(key - 1, element.highest), element), lanes)
+        are_below = mask & (Load(buffer, start, mask, lanes) <= greatest)
+        return self.value(Unary(UnaryOp.POPCOUNT, cast(Bitcast(are_below, DType.U8), INDEX)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from sparsec.ir.loop import (
+    BLOCK,
     Accumulate,
     Body,
     For,
@@ -18,7 +19,7 @@ from sparsec.ir.loop import (
     Store,
     Update,
 )
-from sparsec.ir.node import find
+from sparsec.ir.node import find, walk
 from sparsec.ir.scalar import ONE, TRUE, Const, Expr, Var, equal, maximum, select
 from sparsec.ir.storage import Space
 from sparsec.ir.variables import defined_in, written_buffers
@@ -165,6 +166,7 @@ def _reads_long_rows(columns: For, rows: For) -> bool:
     is_rectangle = all(each.domain.step == ONE for each in (columns, rows)) and local.isdisjoint(find(rows.domain, Var))
     is_short = isinstance(rows.domain.stop, Const) and rows.domain.stop.value.real <= _STREAMS
     is_narrow = isinstance(columns.domain.stop, Const) and columns.domain.stop.value.real <= _TILE_HEIGHT
+    is_narrow |= BLOCK in walk(rows.domain)  # Only a narrow matrix is cut into strips.
     indices = [load.index for load in find(rows.body, Load)]
     walks_down = any(isinstance(each, Offset) and each.coordinates == (rows.var, columns.var) for each in indices)
     return is_plain and is_rectangle and walks_down and not (is_short or is_narrow or outer_accumulators(columns))

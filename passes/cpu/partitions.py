@@ -7,13 +7,13 @@ from functools import partial
 
 from sparsec.ir.loop import BLOCK, BLOCKS, Body, For, Iterations
 from sparsec.ir.node import find
-from sparsec.ir.scalar import ONE, Const, Expr, maximum, minimum, select
+from sparsec.ir.scalar import ONE, ZERO, Const, Expr, maximum, minimum, select
 from sparsec.ir.steps import PROCESSORS
 from sparsec.passes.analysis.nests import counts_up, sole_loop
 from sparsec.passes.analysis.rows import RowWalk
 from sparsec.passes.analysis.strides import Strides, memory_accesses
 from sparsec.passes.builder import Builder, Names
-from sparsec.passes.cpu.work import Work, block_size
+from sparsec.passes.cpu.work import JAMMED_ROWS, Work, block_size
 from sparsec.passes.schedule.balance import Balance, Granules, balance, divide
 from sparsec.passes.schedule.wide_totals import LONGEST_CHAIN
 
@@ -75,7 +75,13 @@ def _kept_together(loop: For) -> int:
         return size
     strides, within_loops = Strides(loop), tuple(each for inner in find(loop.body, For) for each in inner.body)
     accesses = memory_accesses(within_loops or loop.body)
-    return _TILE if any(strides.of(access.index) == 1 for access in accesses) else 1
+    if any(strides.of(access.index) == 1 for access in accesses):
+        return _TILE
+    inner = find(loop.body, For)
+    is_dense_reduction = (
+        len(inner) == 1 and inner[0].iterations is Iterations.REDUCTION and inner[0].domain.start == ZERO
+    )
+    return JAMMED_ROWS if is_dense_reduction else 1
 
 
 def _divisible_inner_loop(loop: For) -> For | None:

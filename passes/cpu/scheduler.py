@@ -10,11 +10,12 @@ from sparsec.ir.loop import Body, CompareAndSwap, For, Grid, If, Iterations, Ker
 from sparsec.ir.node import find, walk
 from sparsec.ir.program import Program
 from sparsec.ir.scalar import ONE, Const, Expr
-from sparsec.ir.steps import Alias, Allocate
+from sparsec.ir.steps import Alias, Allocate, Steps
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import Kind
 from sparsec.ir.variables import written_buffers
 from sparsec.passes.base import Declined
+from sparsec.passes.cpu.long_columns import cut_long_columns
 from sparsec.passes.cpu.long_rows import cut_long_rows
 from sparsec.passes.cpu.partials import reduce_in_tasks, scatter_into_copies
 from sparsec.passes.cpu.partitions import WORTH_A_TASK, Partitioner
@@ -100,7 +101,14 @@ class Scheduler:
             with suppress(Declined):
                 task = cut_long_rows(self.out, self.partitioner, kernel.body[:-1], loop, task)
                 how += ", and cuts very long rows"
-        self.out.add(replace(kernel, body=_with_final_loop(kernel.body, task), grid=Grid(self.partitioner.tasks(loop))))
+        grid = Grid(self.partitioner.tasks(loop))
+        scheduled = replace(kernel, body=_with_final_loop(kernel.body, task), grid=grid)
+        steps: Steps = (scheduled,)
+        if loop is kernel.body[-1]:
+            with suppress(Declined):
+                steps = cut_long_columns(kernel, loop, scheduled, self.partitioner)
+                how += ", or with strips of a tall matrix"
+        self.out.add(*steps)
         return f"runs as tasks with {how}"
 
 

@@ -43,7 +43,7 @@ from sparsec.passes.cpu.lanes import (
 from sparsec.passes.cpu.memory_hints import with_memory_hints
 from sparsec.passes.cpu.vector_totals import with_vector_accumulators
 from sparsec.passes.cpu.widths import in_tiles, narrow_or, reduced_by_width, shares_width, stands_alone
-from sparsec.passes.cpu.work import block_size
+from sparsec.passes.cpu.work import JAMMED_ROWS, block_size
 from sparsec.passes.schedule.cleanup import without_dead_code
 from sparsec.passes.schedule.predication import predicated
 from sparsec.passes.schedule.unroll_and_jam import jam_obstacle, unroll_and_jam
@@ -54,7 +54,6 @@ _OPERAND_REGISTERS = 4
 """All others may hold accumulators."""
 _REDUCTION_REGISTERS = _ROW_REGISTERS = 4
 _GATHERED_LANES = 4
-_JAMMED_ROWS = 4
 
 
 def vectorize_kernel(kernel: Kernel, vl: int | None, names: Names) -> tuple[Steps, str]:
@@ -187,7 +186,7 @@ class _Vectorizer:
         within = adjacent_rows.rows_of_block(rows, size, block, names)
         if not jam_obstacle(within):
             within = replace(within, body=adjacent_rows.with_whole_blocks(within.body, names))
-            copies = max(count for count in range(1, _JAMMED_ROWS + 1) if size % count == 0)
+            copies = max(count for count in range(1, JAMMED_ROWS + 1) if size % count == 0)
             self.done.append(f"runs {copies} rows of a block together")
             is_contiguous = not gathers(within, within.body)
             whole = is_contiguous and self._as_vectors(within)
@@ -200,8 +199,8 @@ class _Vectorizer:
         """Interleave short dense reductions, which then share their loop and one operand."""
         if not _has_dense_reduction(loop):
             return None
-        self.done.append(f"runs {_JAMMED_ROWS} values of {_index(loop)} together")
-        return self._jammed(loop, _JAMMED_ROWS)
+        self.done.append(f"runs {JAMMED_ROWS} values of {_index(loop)} together")
+        return self._jammed(loop, JAMMED_ROWS)
 
     def _reducing_rows(self, outer: list[For], loop: For) -> Body | None:
         """The same for the last loop of a perfect nest, with a path for each few lengths of the reductions."""
@@ -209,12 +208,12 @@ class _Vectorizer:
         is_fixed = not find(domain, Buffer) and set(defined_in(rows)).isdisjoint(find(domain, Var))
         if not is_fixed or isinstance(domain.stop, Const) or not stands_alone(rows):
             return None
-        *lets, jammed = unroll_and_jam(loop, _JAMMED_ROWS, self.names)
+        *lets, jammed = unroll_and_jam(loop, JAMMED_ROWS, self.names)
         assert isinstance(jammed, For)
         (inner,) = find(jammed.body, For)
         if not (wide := self._as_vectors(inner)):
             return None
-        self.done.append(f"runs {_JAMMED_ROWS} values of {_index(loop)} together, with no loop for a few lanes")
+        self.done.append(f"runs {JAMMED_ROWS} values of {_index(loop)} together, with no loop for a few lanes")
         element = _widest_element(inner)
         if not outer:
             return *lets, *reduced_by_width([jammed], inner, wide, self._lanes(element), element, self.names)

@@ -31,6 +31,8 @@ from sparsec.ir.scalar import ONE, ZERO, Binary, BinaryOp, Const, Expr, Var, cei
 from sparsec.ir.storage import Buffer, Owner
 from sparsec.passes.analysis.nests import is_on_host
 
+JAMMED_ROWS = 4
+"""So many short reductions run together, and take as long as fewer would."""
 _ENTRY = 4
 """What it costs to reach a row or an entry, apart from the dense loops around it."""
 _LOOP = 12

@@ -105,7 +105,7 @@ def test_dense_statements(result, statement):
 )
 def test_columns_are_reduced_by_blocks(statement):
     spec = f"kernel k(D: f64[M, K], x: f64[M]) -> (y: f64[K]) {{ {statement} }}"
-    for rows, columns in (0, 5), (8, 2049), (9, 3), (25, 4200):
+    for rows, columns in (0, 5), (8, 2049), (9, 3), (25, 4200), (9001, 3), (8192, 70):
         check(spec, "cpu", D=RNG.standard_normal((rows, columns)), x=RNG.random(rows))
 
 

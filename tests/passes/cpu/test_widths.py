@@ -65,6 +65,14 @@ def test_narrow_rows_are_joined():
         np.testing.assert_allclose(total, (x.astype(float) ** 2).sum(), rtol=1e-6)
 
 
+def test_a_tall_matrix_is_reduced_by_strips():
+    spec = "kernel k(X: f32[M, N]) -> (y: f32[N]) { y[n] = sum(i: X[i, n]) / M }"
+    remarks = compile_source(Source("test.spec", spec), Options("cpu")).remarks
+    assert any("strips of a tall matrix" in remark.text for remark in remarks)
+    x = np.full((3_000_001, 2), 0.1, np.float32)
+    np.testing.assert_allclose(sparsec.compile(spec, "cpu")(X=x), x[0], rtol=1e-4)
+
+
 @pytest.mark.parametrize("name", ["f32", "c64"])
 def test_transposes_in_registers(name):
     spec = f"kernel k(X: {name}[M, N], D: {name}[N, M]) -> (Y: {name}[N, M]) {{ Y[j, i] = X[i, j] - D[j, i] * j }}"

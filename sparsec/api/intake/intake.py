@@ -73,10 +73,11 @@ class Intake:
         return self._of_sparse(given) or (None if is_kept else self._repacked(given)) or pack_operand(self._decl, given)
 
     def _repacked(self, given: Any) -> Packed | None:
-        if not self._as_rows or not is_sparse(given):
+        if not self._as_rows or not is_sparse(given) or not _is_shape(given.shape, 2):
             return None
         values = given.values if type(given) is Tensor else getattr(given, "data", None)
-        if type(values) is np.ndarray and values.size >= WORTH_COMPILING:
+        # Blocks may need far less memory than an offset for each row.
+        if type(values) is np.ndarray and values.size >= max(WORTH_COMPILING, given.shape[0] // 4):
             with suppress(Error):
                 if rows := Intake(self._as_rows)._of_sparse(given):
                     return in_encoding(self._decl.encoding, self._as_rows, rows)

@@ -117,10 +117,12 @@ def operand(form, coords, values, shape):
 
 
 def assert_packs_alike(decl, given):
-    got, expected = Intake(decl).pack(given), pack_operand(decl, given)
-    assert (got.shape, got.counts, list(got.arrays)) == (expected.shape, expected.counts, list(expected.arrays))
-    for name, array in expected.arrays.items():
-        assert (got.arrays[name].dtype, got.arrays[name].tobytes()) == (array.dtype, array.tobytes()), name
+    expected = pack_operand(decl, given)
+    for is_kept in (False, True):
+        got = Intake(decl).pack(given, is_kept)
+        assert (got.shape, got.counts, list(got.arrays)) == (expected.shape, expected.counts, list(expected.arrays))
+        for name, array in expected.arrays.items():
+            assert (got.arrays[name].dtype, got.arrays[name].tobytes()) == (array.dtype, array.tobytes()), name
     assert got.placement.is_like(expected.placement)
     assert got.placement.stored == expected.placement.stored
 
@@ -208,6 +210,25 @@ def test_padded_encodings_from_a_list_with_zeros(encoding, declared):
         assert (got.arrays[name].dtype, got.arrays[name].tobytes()) == (array.dtype, array.tobytes()), name
 
 
+@pytest.mark.usefixtures("native_only")
+@pytest.mark.parametrize("count", [30, 5000])
+def test_short_rows_are_sorted_without_words(count, monkeypatch):
+    monkeypatch.setattr(intake, "SortedWords", None)
+    random = np.random.default_rng(8)
+    matrix = sparse.random_array((count // 15, 500), density=0.03, format="coo", rng=random)
+    order = random.permutation(matrix.nnz)
+    given = operand("csr", np.array(matrix.coords)[:, order], matrix.data[order], matrix.shape)
+    assert Intake(declare("csr")).pack(given).arrays["A.values"].tolist() == matrix.tocsr().data.tolist()
+
+
+@pytest.mark.usefixtures("native_only")
+def test_the_nonzeros_of_a_large_dense_array():
+    given = np.random.default_rng(9).choice([0.0, -0.0, 1.5, np.nan], (1024, 1024), p=[0.5, 0.48, 0.01, 0.01])
+    got, expected = Intake(declare("csr")).pack(given), sparse.csr_array(given)
+    for ours, its in zip(got.arrays.values(), (expected.indptr, expected.indices, expected.data), strict=True):
+        np.testing.assert_array_equal(ours, its)
+
+
 def test_a_vector_as_one_row():
     vector, decl = sparse.csr_array(np.arange(9.0) % 3), declare("csf", rank=1)
     assert np.shares_memory(Intake(decl).pack(vector).arrays["A.crd0"], vector.indices)
@@ -236,7 +257,9 @@ def test_a_later_call_is_checked_as_the_first_was(format, declared, monkeypatch)
             given = good.copy()
             setattr(given, part, (given.row, change(given.col)) if part == "coords" else change(getattr(given, part)))
             assert outcome(flat, taking.pack, given) == outcome(flat, pack_operand, decl, given)
-    monkeypatch.setattr(taking, "_of_sparse", lambda _: pytest.fail("it went the long way"))
+    if format != "coo":
+        good.indptr, good.indices = good.indptr.astype(np.int64), good.indices.astype(np.int64)
+    monkeypatch.setattr(taking, "_of_sparse", lambda *_: pytest.fail("it went the long way"))
     assert np.array_equal(flat(taking.pack, good), flat(pack_operand, decl, good))
 
 

@@ -1,7 +1,7 @@
-"""The commonest operands, `csr`, `csc` and `coo` stored just as declared, with the least work that is safe.
+"""The commonest operands, `csr`, `csc` and `coo` stored as declared, with the least work that is safe.
 
 A tiny call is mostly this, so each is one straight function. It gives None for anything else, or anything amiss.
-Indices stay signed, and the result has no placement.
+Indices stay signed, wide ones of `csr` and `csc` are narrowed, and the result has no placement.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 from numpy import ndarray
 
 from sparsec.api.intake.checks import compressed_check, coordinates_check
-from sparsec.api.intake.routines import blocks_for
+from sparsec.api.intake.routines import blocks_for, empty
 from sparsec.api.intake.values import element_type, is_all_true
 from sparsec.ir.encodings import coo
 from sparsec.ir.storage import TensorDecl
@@ -24,12 +24,13 @@ from sparsec.runtime.storage.packing import Packed
 
 Taker = Callable[[Any], Packed | None]
 
+_WIDE = np.dtype(np.int64)
 _first_byte: Callable[[Any], c_char] = c_char.from_buffer
 """It refuses an array that is empty, read-only or not contiguous."""
 
 
 def taker_for(decl: TensorDecl, format: str) -> Taker | None:
-    """For SciPy's arrays of that format, whose shapes are sound."""
+    """For a library's arrays of that format, whose shapes are sound."""
     encoding = decl.encoding
     if not encoding.position_width == encoding.coordinate_width >= 32:
         return None
@@ -46,10 +47,13 @@ def _compressed(decl: TensorDecl, of: DType) -> Taker:
     major, minor = (level.axis.dimension for level in decl.encoding.levels)
     positions, coordinates = (buffer.name for buffer in decl.pattern_buffers())
     stored, counted = decl.values.name, decl.stored_count(1).name
+    format, narrowed = compressed_format(decl), _WIDE if of is DType.I32 else None
 
     def take(given: Any) -> Packed | None:
+        if given.format != format:
+            return None
         offsets, indices, values, shape = given.indptr, given.indices, given.data, given.shape
-        if not (type(offsets) is type(indices) is type(values) is ndarray and offsets.dtype is indices.dtype is index):
+        if not (type(offsets) is type(indices) is type(values) is ndarray and offsets.dtype is indices.dtype):
             return None
         if len(shape) != 2 or not (values.dtype is element or (element is None and _is_mask(values))):
             return None
@@ -60,7 +64,16 @@ def _compressed(decl: TensorDecl, of: DType) -> Taker:
             at_offsets, at_indices = addressof(_first_byte(offsets)), addressof(_first_byte(indices))
         except (TypeError, ValueError, BufferError):
             return None
-        if check(blocks_for(count + 4 * segments), at_offsets, at_indices, segments, shape[minor], count):
+        blocks, extent = blocks_for(count + 4 * segments), shape[minor]
+        if indices.dtype is index:
+            if check(blocks, at_offsets, at_indices, segments, extent, count):
+                return None
+        elif indices.dtype is narrowed and extent <= most:
+            offsets, indices = empty(segments + 1, index), empty(count, index)
+            copies = addressof(_first_byte(offsets)), addressof(_first_byte(indices))
+            if compressed_check(DType.I64, True)(blocks, at_offsets, at_indices, segments, extent, count, *copies):
+                return None
+        else:
             return None
         arrays = {positions: offsets, coordinates: indices}
         if element is not None:
@@ -76,6 +89,8 @@ def _coordinates(decl: TensorDecl, of: DType) -> Taker:
     stored, counted, rank = decl.values.name, decl.stored_count(0).name, decl.rank
 
     def take(given: Any) -> Packed | None:
+        if given.format != "coo":
+            return None
         rows, values, shape = given.coords, given.data, given.shape
         if type(values) is not ndarray or values.shape != (count := values.size,) or count > most:
             return None

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.api.intake.routines import INDEX_TYPES, address, blocks_for, empty, numbered, routine
+from sparsec.api.intake.routines import INDEX_TYPES, address, blocks_for, empty, routine
 from sparsec.api.intake.values import converted
 from sparsec.ir.types import DType
 from sparsec.tensor import Array
@@ -20,19 +20,21 @@ _NARROW, _MOST_NARROW = np.dtype(np.int32), DType.I32.highest
 
 
 @cache
-def compressed_check(of: DType) -> Callable[..., int]:
+def compressed_check(of: DType, narrows: bool = False) -> Callable[..., int]:
     """`check(blocks, offsets, indices, segments, extent, count)`, for `segments + 1` offsets and `count` indices.
 
-    It takes the addresses of contiguous arrays of that type.
+    It takes the addresses of contiguous arrays of that type. If it `narrows`, those for copies of 32 bits come last.
     """
-    return routine("checks.check_compressed", of).taking("offsets", "indices", "segments", "extent", "count")
+    names = ["offsets", "indices", "segments", "extent", "count", *["stored_offsets", "stored_indices"] * narrows]
+    return routine("checks.check_compressed", of, DType.I32 if narrows else None).taking(*names)
 
 
 @cache
-def coordinates_check(of: DType, rank: int) -> Callable[..., int]:
+def coordinates_check(of: DType, rank: int, narrows: bool = False) -> Callable[..., int]:
     """`check(blocks, *rows, *extents, count)`, for a row of `count` coordinates for each level, from the outermost."""
     names = [f"{kind}{depth}" for kind in ("row", "extent") for depth in range(rank)]
-    return routine("checks.check_coordinates", of, rank).taking(*names, "count")
+    names += ["count", *[f"stored_row{depth}" for depth in range(rank)] * narrows]
+    return routine("checks.check_coordinates", of, rank, DType.I32 if narrows else None).taking(*names)
 
 
 def checked_compressed(
@@ -47,14 +49,11 @@ def checked_compressed(
     of = INDEX_TYPES[offsets.dtype]
     if offsets.dtype != indices.dtype or count > _MOST_NARROW:
         of, offsets, indices = DType.I64, converted(offsets, DType.I64), converted(indices, DType.I64)
-    offsets, indices = arrays = [offsets.ravel(), indices.ravel()]
+    arrays = [offsets.ravel(), indices.ravel()]
     blocks = blocks_for(count + 4 * segments)
-    if of is DType.I32 or not narrows:
-        return compressed_check(of)(blocks, address(offsets), address(indices), segments, extent, count), arrays
-    stored = [empty(segments + 1, _NARROW), empty(count, _NARROW)]
-    named = {"offsets": offsets, "indices": indices, "stored_offsets": stored[0], "stored_indices": stored[1]}
-    check = routine("checks.check_compressed", of, DType.I32)
-    return check(blocks, segments=segments, extent=extent, count=count, **named), stored
+    stored = [empty(len(array), _NARROW) for array in arrays] if narrows and of is DType.I64 else []
+    check = compressed_check(of, bool(stored))
+    return check(blocks, *map(address, arrays), segments, extent, count, *map(address, stored)), stored or arrays
 
 
 def checked_coordinates(
@@ -68,12 +67,9 @@ def checked_coordinates(
         of = of if row.itemsize == 4 else DType.I64
     rows = [(row if row.itemsize == of.bytes else converted(row, of)).ravel() for row in rows]
     blocks = blocks_for(count * len(rows))
-    if of is DType.I32 or not narrows:
-        return coordinates_check(of, len(rows))(blocks, *map(address, rows), *extents, count), rows
-    stored = [empty(count, _NARROW) for _ in rows]
-    named = numbered("row", rows) | numbered("stored_row", stored) | numbered("extent", extents)
-    check = routine("checks.check_coordinates", of, len(rows), DType.I32)
-    return check(blocks, count=count, **named), stored
+    stored = [empty(count, _NARROW) for _ in rows] if narrows and of is DType.I64 else []
+    check = coordinates_check(of, len(rows), bool(stored))
+    return check(blocks, *map(address, rows), *extents, count, *map(address, stored)), stored or rows
 
 
 def _is_row(array: Any, length: int) -> bool:

@@ -12,24 +12,27 @@ import numpy as np
 
 from sparsec.api.conversions import WORTH_COMPILING, in_encoding
 from sparsec.api.intake.as_declared import Taker, taker_for
-from sparsec.api.intake.checks import CANONICAL, INVALID, checked_compressed, checked_coordinates
+from sparsec.api.intake.checks import CANONICAL, INVALID, UNSORTED, checked_compressed, checked_coordinates
 from sparsec.api.intake.levels import expanded, tree_of
+from sparsec.api.intake.ranking import ranked
 from sparsec.api.intake.routines import FEW_ENTRIES, INDEX_TYPES
 from sparsec.api.intake.sorting import SortedBlocks, SortedWords, fits_words
 from sparsec.api.intake.values import converted, element_type, is_all_true
 from sparsec.diagnostics import Error
-from sparsec.ir.encodings import CSR, DIA, block_shape, sell
+from sparsec.ir.encodings import CSR, DIA, block_shape, dense, sell
 from sparsec.ir.formats import Compressed, Dense, Sliced
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.types import DType
 from sparsec.runtime.storage.dense import Shape
-from sparsec.runtime.storage.operands import RawEntries, RawMatrix, is_sparse, pack_operand
+from sparsec.runtime.storage.operands import is_sparse, pack_operand
 from sparsec.runtime.storage.packing import Packed, Placement
 from sparsec.runtime.storage.validation import naming
 from sparsec.shapes import MAX_EXTENT
 from sparsec.tensor import Array, Tensor
 
 _MAJOR = {"csr": 0, "csc": 1}
+_WORTH_LISTING = 16 * WORTH_COMPILING
+"""The elements of a dense array, which take NumPy much less time than entries do."""
 
 
 class Intake:
@@ -56,21 +59,34 @@ class Intake:
         self._most_extent = encoding.highest_coordinate(0) + 1 if levels else 0
         self._as_rows = replace(decl, encoding=CSR) if _is_repacked(decl) else None
         self._takers: dict[type, Taker | None] = {}
-        """By the class of a SciPy array, which fixes its format."""
+        """By the operand's class, for the format that it had first."""
 
     def pack(self, given: Any, is_kept: bool = False) -> Packed:
         """Validate and pack. The arrays may be those of `given`. Unless it `is_kept`, it may get no placement."""
         if not is_kept and (take := self._takers.get(type(given))) and (packed := take(given)):
             return packed
         if type(given) is np.ndarray:
-            if given.ndim == self._rank and not self._decl.is_sparse and element_type(given):
-                with naming(self._decl.name):
-                    given = converted(given, self._decl.dtype)
-            return pack_operand(self._decl, given)
+            return self._of_dense(given, is_kept)
         if type(given) not in self._takers:
-            is_scipy = is_sparse(given) and not isinstance(given, Tensor | RawMatrix | RawEntries)
-            self._takers[type(given)] = taker_for(self._decl, given.format) if is_scipy else None
-        return self._of_sparse(given) or (None if is_kept else self._repacked(given)) or pack_operand(self._decl, given)
+            has_sound_shape = is_sparse(given) and not isinstance(given, Tensor)
+            self._takers[type(given)] = taker_for(self._decl, given.format) if has_sound_shape else None
+        packed = self._of_sparse(given, is_kept) or (None if is_kept else self._repacked(given))
+        return packed or pack_operand(self._decl, given)
+
+    def _of_dense(self, given: Array, is_kept: bool) -> Packed:
+        decl = self._decl
+        if given.ndim == self._rank and element_type(given):
+            # Rounding must not decide which are entries.
+            is_exact = given.dtype == self._element or decl.dtype is DType.BOOL
+            is_compiled = (self._is_tree or self._is_list) and is_exact and given.size >= _WORTH_LISTING and not is_kept
+            if is_compiled or not decl.is_sparse:
+                with naming(decl.name):
+                    given = converted(given, decl.dtype)
+            if is_compiled and given.flags.aligned and given.flags.c_contiguous:
+                with suppress(Error):
+                    stored = Packed(given.shape, {decl.values.name: given}, {})
+                    return in_encoding(decl.encoding, replace(decl, encoding=dense(self._rank)), stored)
+        return pack_operand(decl, given)
 
     def _repacked(self, given: Any) -> Packed | None:
         if not self._as_rows or not is_sparse(given) or not _is_shape(given.shape, 2):
@@ -83,21 +99,23 @@ class Intake:
                     return in_encoding(self._decl.encoding, self._as_rows, rows)
         return None
 
-    def _of_sparse(self, given: Any) -> Packed | None:
+    def _of_sparse(self, given: Any, is_kept: bool = False) -> Packed | None:
         if not is_sparse(given) or not _is_shape(shape := given.shape, self._rank):
             return None
         format = getattr(given, "format", "")
         if format == "bsr":
-            return self._of_blocks(shape, given.indptr, given.indices, given.data)
+            return self._of_blocks(shape, given.indptr, given.indices, given.data, is_kept)
         if not (self._is_tree or self._is_list):
             return None
         if format in _MAJOR:
-            return self._of_compressed(shape, _MAJOR[format], given.indptr, given.indices, given.data)
+            return self._of_compressed(shape, _MAJOR[format], given.indptr, given.indices, given.data, is_kept)
         if format == "coo":
             return self._of_coordinates(shape, given.coords, given.data)
         return self._of_coordinates(shape, given.coords, given.values) if type(given) is Tensor else None
 
-    def _of_compressed(self, shape: Shape, major: int, offsets: Any, indices: Any, values: Any) -> Packed | None:
+    def _of_compressed(
+        self, shape: Shape, major: int, offsets: Any, indices: Any, values: Any, is_kept: bool
+    ) -> Packed | None:
         if self._rank == 1:  # SciPy holds a vector as one row.
             is_whole = major == 0 and type(offsets) is np.ndarray and offsets.dtype in INDEX_TYPES
             is_whole = is_whole and offsets.tolist() == [0, np.size(indices)]
@@ -107,6 +125,8 @@ class Intake:
         count, extent = len(values), min(shape[1 - major], self._most_extent)
         verdict, arrays = checked_compressed(offsets, indices, shape[major], extent, count, self._is_narrow)
         is_by_major = major == self._order[0]
+        if is_by_major and verdict == UNSORTED and not is_kept and (moved := self._ranked(arrays, values)):
+            verdict, arrays[1], values = CANONICAL, *moved
         is_sorted = is_by_major and verdict == CANONICAL
         if is_sorted and self._is_compressed:
             return self._packed(shape, arrays, values)
@@ -149,7 +169,7 @@ class Intake:
             pattern = self._levels(shape, rows)
         return self._packed(shape, pattern, values, order)
 
-    def _of_blocks(self, shape: Shape, offsets: Any, indices: Any, blocks: Any) -> Packed | None:
+    def _of_blocks(self, shape: Shape, offsets: Any, indices: Any, blocks: Any, is_kept: bool) -> Packed | None:
         if not self._block or type(blocks) is not np.ndarray or blocks.shape[1:] != self._block:
             return None
         (segments, rows_left), (extent, columns_left) = map(divmod, shape, self._block)
@@ -159,6 +179,8 @@ class Intake:
         verdict, arrays = checked_compressed(offsets, indices, segments, extent, count, self._is_narrow)
         if verdict == CANONICAL:
             return self._packed(shape, arrays, blocks.ravel())
+        if verdict == UNSORTED and not is_kept and (moved := self._ranked(arrays, blocks.ravel())):
+            return self._packed(shape, [arrays[0], moved[0]], moved[1])
         extents = segments, extent
         if (
             verdict == INVALID
@@ -172,6 +194,10 @@ class Intake:
             order = SortedBlocks([expanded(offsets, count), indices], extents, offsets, blocks[0].size)
             pattern = [offsets, *order.coordinates(1)]
         return None if order.has_duplicates else self._packed(shape, pattern, blocks.ravel(), order)
+
+    def _ranked(self, pattern: Sequence[Array], values: Array) -> tuple[Array, Array] | None:
+        with naming(self._decl.name):
+            return ranked(pattern[0], pattern[1], values, self._values is not None)
 
     def _listed(self, values: Any) -> Array | None:
         """The values, contiguous, if there is room for them and each stands for an entry."""

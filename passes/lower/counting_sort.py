@@ -6,20 +6,16 @@ need no starts and far outnumber the entries are sorted digit by digit, lowest f
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from sparsec.ir.loop import BLOCK, For, Grid, Load, Prefetch, Range, Set, Store, Update, load_index
+from sparsec.ir.loop import BLOCK, Grid, Load, Prefetch, Range, Set, Store, Update, load_index
 from sparsec.ir.monoids import Monoid
-from sparsec.ir.node import find
 from sparsec.ir.primitives import Distribute, Runs
 from sparsec.ir.scalar import ONE, ZERO, Expr, Var, cast, ceil_div, equal, lift, maximum, minimum
 from sparsec.ir.steps import Alias, Allocate, Define
 from sparsec.ir.storage import Buffer, Space
 from sparsec.passes.builder import Builder
 from sparsec.passes.lower.threads import own_chunk, task_count
-from sparsec.passes.schedule.batch import batch
 from sparsec.passes.sparsify.runs import run_at, spread
 from sparsec.passes.step_builder import StepBuilder
 
@@ -28,7 +24,7 @@ DIGIT_BITS = 11
 _RADIX = 1 << DIGIT_BITS
 _BLOCK = 1024
 """So many destinations are found before any is written to, which lets them be fetched ahead."""
-_AHEAD = 24
+_AHEAD = 48
 _PADDING = 32
 """Counters between those of two tasks, so that they share no cache line."""
 
@@ -105,7 +101,7 @@ class _Round:
         zero = lift(0, self.step.place_type)
         with code.loop("digit", self.extent) as digit:
             code.add(Store(self.counters, self._counter(BLOCK, digit), zero))
-        with _in_batches(code, own_chunk(code, self.chunk, self.step.count)) as entry:
+        with code.loop("e", own_chunk(code, self.chunk, self.step.count), unroll=2) as entry:
             code.add(self._take(entry))
         with code.loop("band", self.tasks - 1, unroll=1) as band:
             total = code.declare("total", zero)
@@ -146,7 +142,7 @@ class _Round:
             code.add(Store(places, entry, lift(0, step.place_type)))
         with code.loop("first", Range(own.start, own.stop, lift(_BLOCK)), unroll=1) as first:
             length = code.let("length", minimum(own.stop - first, _BLOCK))
-            with _in_batches(code, length) as entry:
+            with code.loop("e", length, unroll=2) as entry:
                 place = code.names.var("place", step.place_type)
                 code.add(self._take(first + entry, place), Store(places, entry, place))
             blocks = [
@@ -155,15 +151,8 @@ class _Round:
                 else (source, first)
                 for source, result in zip(step.sources, step.results, strict=True)
             ]
-            with _in_batches(code, length) as entry:
+            with code.loop("e", length, unroll=2) as entry:
                 now, later = (code.let("place", load_index(places, entry + ahead)) for ahead in (0, _AHEAD))
                 moved = [code.let("moved", Load(buffer, start + entry)) for buffer, start in blocks]
                 for result, value in zip(step.results, moved, strict=True):
                     code.add(Prefetch(result, later), Store(result, now, cast(value, result.element)))
-
-
-@contextmanager
-def _in_batches(code: Builder, entries: Range | Expr) -> Iterator[Var]:
-    with code.nested() as written, code.loop("e", entries) as entry:
-        yield entry
-    code.add(*batch(find(tuple(written), For)[0], code.names))

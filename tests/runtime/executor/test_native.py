@@ -77,7 +77,7 @@ def program(*steps, arguments=(), results=(Y,), threads=3):
 
 
 def call(executor, arrays=(), outs=(), **scalars):
-    return executor.call(executor.layout([X.values.name][: len(arrays)], scalars), arrays, outs)
+    return executor.call(executor.executable.layout([X.values.name][: len(arrays)], scalars), arrays, outs)
 
 
 @contextmanager

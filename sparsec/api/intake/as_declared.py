@@ -15,12 +15,13 @@ from numpy import ndarray
 
 from sparsec.api.intake.checks import compressed_check, coordinates_check
 from sparsec.api.intake.routines import blocks_for, empty
-from sparsec.api.intake.values import element_type, is_all_true
+from sparsec.api.intake.values import WIDENINGS, converted, element_type, is_all_true
 from sparsec.ir.encodings import coo
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.types import DType
 from sparsec.runtime.storage.operands import compressed_format
 from sparsec.runtime.storage.packing import Packed
+from sparsec.tensor import Array
 
 Taker = Callable[[Any], Packed | None]
 
@@ -55,7 +56,7 @@ def _compressed(decl: TensorDecl, of: DType) -> Taker:
         offsets, indices, values, shape = given.indptr, given.indices, given.data, given.shape
         if not (type(offsets) is type(indices) is type(values) is ndarray and offsets.dtype is indices.dtype):
             return None
-        if len(shape) != 2 or not (values.dtype is element or (element is None and _is_mask(values))):
+        if len(shape) != 2 or not (values.dtype is element or _also_serve(values, decl)):
             return None
         segments, count = shape[major], values.size
         if offsets.shape != (segments + 1,) or not indices.shape == values.shape == (count,) or count > most:
@@ -77,7 +78,7 @@ def _compressed(decl: TensorDecl, of: DType) -> Taker:
             return None
         arrays = {positions: offsets, coordinates: indices}
         if element is not None:
-            arrays[stored] = values.ravel()
+            arrays[stored] = values.ravel() if values.dtype is element else _widened(values, decl)
         return Packed(shape, arrays, {counted: count})
 
     return take
@@ -94,9 +95,7 @@ def _coordinates(decl: TensorDecl, of: DType) -> Taker:
         rows, values, shape = given.coords, given.data, given.shape
         if type(values) is not ndarray or values.shape != (count := values.size,) or count > most:
             return None
-        if not len(rows) == len(shape) == rank or not (
-            values.dtype is element or (element is None and _is_mask(values))
-        ):
+        if not len(rows) == len(shape) == rank or not (values.dtype is element or _also_serve(values, decl)):
             return None
         arrays, addresses = {positions: np.array((0, count), index)}, []
         for name, row in zip(coordinates, rows):  # noqa: B905
@@ -110,7 +109,7 @@ def _coordinates(decl: TensorDecl, of: DType) -> Taker:
         if check(blocks_for(count * rank), *addresses, *shape, count):
             return None
         if element is not None:
-            arrays[stored] = values.ravel()
+            arrays[stored] = values.ravel() if values.dtype is element else _widened(values, decl)
         return Packed(shape, arrays, {counted: count})
 
     return take
@@ -120,5 +119,11 @@ def _element(decl: TensorDecl) -> np.dtype[Any] | None:
     return decl.dtype.numpy if decl.stores_values else None
 
 
-def _is_mask(values: ndarray[Any, Any]) -> bool:
-    return element_type(values) is not None and is_all_true(values.ravel())
+def _also_serve(values: Array, decl: TensorDecl) -> bool:
+    """Whether values of another type cannot be refused, and each stands for an entry."""
+    of = element_type(values)
+    return (of, decl.dtype) in WIDENINGS if decl.stores_values else of is not None and is_all_true(values.ravel())
+
+
+def _widened(values: Array, decl: TensorDecl) -> Array:
+    return converted(values.ravel(), decl.dtype)

@@ -14,6 +14,9 @@ from sparsec.tensor import Array
 
 _TYPES = {each.numpy: each for each in DType if each is not DType.BF16}
 
+WIDENINGS = {(of, to) for one, of in _TYPES.items() for other, to in _TYPES.items() if np.can_cast(one, other)}
+"""The conversions that cannot fail."""
+
 
 def element_type(array: Array) -> DType | None:
     """None if kernels cannot read it."""
@@ -30,6 +33,8 @@ def converted(values: Array, to: DType) -> Array:
     of = element_type(values)
     if of is to:
         return values
+    if values.size < FEW_ENTRIES and (of, to) in WIDENINGS:
+        return values.astype(to.numpy)
     if of and values.size >= FEW_ENTRIES and rounds_as_numpy(of, to):
         if values.flags.c_contiguous:
             stored = empty(values.size, to.numpy).reshape(values.shape)

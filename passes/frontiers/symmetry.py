@@ -30,7 +30,9 @@ def is_symmetric(steps: StepBuilder, matrix: TensorDecl) -> Expr:
     with steps.kernel("test_symmetry", Grid(tasks)) as code:
         first, last = (code.let("row", Search(positions, ZERO, rows, entries * (BLOCK + n) // BLOCKS)) for n in (0, 1))
         own = code.let("own", rows * BLOCK)
-        with code.loop("row", Range(first, rows), unroll=1) as other:
+        with code.when(equal(first, 0)), code.loop("row", rows) as other:
+            code.add(Store(fronts, own + other, Load(positions, other)))
+        with code.otherwise(), code.loop("row", Range(first, rows), unroll=1) as other:
             code.add(Store(fronts, own + other, cast(_first_from(code, matrix, other, first), fronts.element)))
         row, matches, count = code.declare("row", first), code.declare("matches", TRUE), code.declare("count", 0)
         with code.while_(matches & (row < last)):

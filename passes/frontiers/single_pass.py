@@ -118,7 +118,7 @@ class SinglePassRounds(CpuRounds):
         (flow,), scalars = activity.flows, loaded_scalars(code, activity)
         other = code.let("other", self.size + 1 - first)
         heard, end = code.declare("heard", other), code.declare("end", other)
-        with self.each_listed(scalars, first, length, prefetches=True) as element:
+        with self.each_listed(scalars, first, length) as element:
             element.known |= {vector: TRUE} if vector else {}
             with code.when(element[flow.sends]):
                 for walk in self.walks([flow]):

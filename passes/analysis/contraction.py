@@ -76,14 +76,14 @@ def contractions(reduction: Reduction, masks: Sequence[Access] = ()) -> Iterator
             yield reason
 
 
-def sole_contraction(statement: Assign, masks: Sequence[Access] = ()) -> Contraction:
+def sole_contraction(statement: Assign, masks: Sequence[Access] = (), *, or_complex: bool = False) -> Contraction:
     """The product in a statement whose other parts are its epilogue, if it sums in a type that tiles are summed in."""
     reductions = set(find(statement.value, Reduction))
     if len(reductions) != 1:
         raise Declined(f"it is no matrix product: it has {len(reductions) or 'no'} reductions")
     (reduction,) = reductions
     found = _along(reduction.indices[0], reduction, masks)
-    if reduction.type not in _SUMMED_TYPES:
+    if reduction.type not in _SUMMED_TYPES and not (or_complex and reduction.type in (DType.C64, DType.C128)):
         raise Declined(f"it sums in {reduction.type}")
     return found
 

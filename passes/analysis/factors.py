@@ -74,10 +74,11 @@ def stored(expr: Expr) -> AsStored | None:
     return None
 
 
-def plain(expr: Expr) -> Access | None:
+def plain(expr: Expr, *, or_complex: bool = False) -> Access | None:
     """The whole tensor of integers or reals that `expr` is, at most converted. A dense one is not stored in blocks."""
     found = stored(expr)
-    if not found or not found.access.is_whole or found.access.type.kind not in (Kind.INTEGER, Kind.REAL):
+    kinds = (Kind.INTEGER, Kind.REAL, *([Kind.COMPLEX] if or_complex and found and not found.conjugated else []))
+    if not found or not found.access.is_whole or found.access.type.kind not in kinds:
         return None
     return found.access if found.access.tensor.is_sparse or found.access.tensor.encoding.is_permutation else None
 

@@ -40,9 +40,8 @@ from sparsec.targets.host import CACHE_LINE
 
 _TILE_HEIGHT, _TILE_WIDTH = 64, 16
 _TOTALS, _STAGED = 2048, 128
-_STREAMS = 8
-"""The hardware reads ahead in only so many places at once."""
-_UNFLUSHED_ROWS = _STREAMS * LONGEST_CHAIN // 4
+_STREAMS, _BAND_STREAMS = 4, 8
+"""The hardware reads ahead in only so many places at once. A band's few diagonals are still best taken together."""
 
 
 def transposed_by_tiles(outer: For, names: Names) -> Body | None:
@@ -129,25 +128,27 @@ def reduced_by_blocks(columns: For, names: Names) -> Body | None:
     if not (parts := sole_loop(reduce.body)) or not _reads_long_rows(columns, rows := parts[1]):
         return None
     code, start, stop = Builder(names), rows.domain.start, rows.domain.stop
+    streams = _BAND_STREAMS if find(rows.body, If) else _STREAMS
+    unflushed = streams * LONGEST_CHAIN // 4
     totals = {each: names.buffer("totals", each.var.type.element, Space.PRIVATE) for each in reduce.accumulators}
     code.add(*(Scratch(buffer, _TOTALS, CACHE_LINE) for buffer in totals.values()))
     long_sums = [buffer for each, buffer in totals.items() if can_drift(each.monoid, buffer.element)]
     wide = {buffer: WideTotals(code, buffer.element, _TOTALS) for buffer in long_sums}
-    last_few = code.let("last", start + maximum(stop - start - 1, 0) // _STREAMS * _STREAMS)
+    last_few = code.let("last", start + maximum(stop - start - 1, 0) // streams * streams)
     try:
         blocks, own = split(columns, _TOTALS, names)
         place, count = own.var - own.domain.start, own.domain.stop - own.domain.start
-        fews, few = split(replace(rows, domain=Range(start, last_few)), _STREAMS, names, has_tail=False)
+        fews, few = split(replace(rows, domain=Range(start, last_few)), streams, names, has_tail=False)
         updates = (Update(buffer, place, each.monoid, each.var) for each, buffer in totals.items())
         fews = replace(fews, body=(replace(reduce, body=(*parts[0], few)), *updates))
         fews, _ = interchange(replace(own, body=(*lets, fews)))
     except Declined:
         return None
     with code.nested() as flushes:
-        done, is_last = (fews.var + 1) * _STREAMS, fews.var + 1 >= fews.domain.stop
-        with code.when((done >= _UNFLUSHED_ROWS) & (equal(done % _UNFLUSHED_ROWS, 0) | is_last), is_rare=True):
+        done, is_last = (fews.var + 1) * streams, fews.var + 1 >= fews.domain.stop
+        with code.when((done >= unflushed) & (equal(done % unflushed, 0) | is_last), is_rare=True):
             for buffer, each_wide in wide.items():
-                each_wide.flush(buffer, count, equal(done, _UNFLUSHED_ROWS), is_last)
+                each_wide.flush(buffer, count, equal(done, unflushed), is_last)
     with code.nested() as block:
         with code.loop("place", select(start < last_few, count, 0)) as at:
             code.add(*(Store(buffer, at, each.monoid.identity(buffer.element)) for each, buffer in totals.items()))
@@ -164,7 +165,7 @@ def _reads_long_rows(columns: For, rows: For) -> bool:
     local = set(defined_in(columns))
     is_plain = (columns.iterations, rows.iterations) == (Iterations.PARALLEL, Iterations.REDUCTION)
     is_rectangle = all(each.domain.step == ONE for each in (columns, rows)) and local.isdisjoint(find(rows.domain, Var))
-    is_short = isinstance(rows.domain.stop, Const) and rows.domain.stop.value.real <= _STREAMS
+    is_short = isinstance(rows.domain.stop, Const) and rows.domain.stop.value.real <= _BAND_STREAMS
     is_narrow = isinstance(columns.domain.stop, Const) and columns.domain.stop.value.real <= _TILE_HEIGHT
     is_narrow |= BLOCK in walk(rows.domain)  # Only a narrow matrix is cut into strips.
     indices = [load.index for load in find(rows.body, Load)]

@@ -61,7 +61,7 @@ def cut_long_rows(out: StepBuilder, partitioner: Partitioner, before: Body, rows
 
     *bounds, own_rows = task
     combining = in_order(partials.combining(Range(first_slot, first_slot + length // size)))
-    with_chunks = substitute(own_rows, {entries: If(length < size * 2, (entries,), (combining,))})
+    with_chunks = substitute(own_rows, {entries: If(length >= size * 2, (combining,), (entries,), is_rare=True)})
     if len(find(rows, For)) > 2:
         return *bounds, with_chunks
     # Without a dense loop, a short row is so little work that asking for its length shows.

@@ -8,7 +8,22 @@ from dataclasses import replace
 from itertools import product
 from math import gcd
 
-from sparsec.ir.loop import Body, Broadcast, Extract, For, If, Iterations, Load, Prefetch, Range, Scratch, Set, Store
+from sparsec.ir.loop import (
+    Bitcast,
+    Body,
+    Broadcast,
+    Extract,
+    For,
+    If,
+    Iterations,
+    Load,
+    Pack,
+    Prefetch,
+    Range,
+    Scratch,
+    Set,
+    Store,
+)
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.scalar import FALSE, TRUE, ZERO, Expr, cast, constant, lift, minimum, select
 from sparsec.ir.storage import Space
@@ -25,7 +40,7 @@ from sparsec.ir.tiles import (
     TileCopy,
     TileView,
 )
-from sparsec.ir.types import with_lanes
+from sparsec.ir.types import Kind, Type, with_lanes
 from sparsec.passes.builder import Builder
 from sparsec.passes.cpu.lanes import in_stages, lanes_below
 from sparsec.passes.schedule.cleanup import without_dead_code
@@ -98,7 +113,7 @@ class HostUnit(Unit):
         self.result, self.shape, self.summed = store.target, store.source.shape, store.source.element
         self.sums = b.names.buffer("sums", self.summed, Space.PRIVATE)
         self.lanes = gcd(self.shape[1], target.product_vector_bytes // self.summed.bytes) if vectorized else 1
-        self.micro = micro_tile(self.shape, self.lanes, target) if vectorized else (1, 1)
+        self.micro = micro_tile(self.shape, self.summed, target) if vectorized else (1, 1)
         self.loaded: dict[Operand, Tile] = {}
 
     def fill(self, fill: Fill, operands: list[Cooperative]) -> None:
@@ -147,22 +162,24 @@ class HostUnit(Unit):
         self.b.add(*(Prefetch(left.buffer, first.index(by)) for by in places))
 
     def _multiply_in_registers(self, product: MultiplyAccumulate, place: Place, columns: int, depth: Expr) -> None:
-        b, (row, column), zero = self.b, place, constant(0, with_lanes(self.summed, self.lanes))
+        b, (row, column), of = self.b, place, with_lanes(self.summed, self.lanes)
         places = [(down, across) for down in range(self.micro[0]) for across in range(0, columns, self.lanes)]
         first = b.let("first", row * self.shape[1] + column)
         indices = {(down, across): first + (down * self.shape[1] + across) for down, across in places}
-        sums = {by: b.declare("sum", zero) for by in places}
+        sums = {by: (_ComplexSum if self.summed.kind is Kind.COMPLEX else _Sum)(b, of) for by in places}
         with b.when(self.has_sums):
-            b.add(*(Set(sums[by], Load(self.sums, index, lanes=self.lanes)) for by, index in indices.items()))
-        with b.loop("depth", depth, unroll=_UNROLLED if columns == self.micro[1] > 1 else 1) as deep:
+            for by, index in indices.items():
+                sums[by].start_at(Load(self.sums, index, lanes=self.lanes))
+        is_unrolled = columns == self.micro[1] > 1 and self.summed.kind is not Kind.COMPLEX  # That would spill.
+        with b.loop("depth", depth, unroll=_UNROLLED if is_unrolled else 1) as deep:
             right = cursor(b, self._tile(product.right), (column, deep))
             rights = {across: self._vector(right, across) for across in range(0, columns, self.lanes)}
             for down, element in enumerate(self._factors(self._tile(product.left), row, deep)):
                 factor = b.let("factor", cast(element, self.summed))
-                factor = Broadcast(factor, self.lanes) if self.lanes > 1 else factor
-                for at, each in rights.items():
-                    b.add(Set(sums[down, at], Monoid.SUM.combine(sums[down, at], factor * each)))
-        b.add(*(Store(self.sums, indices[by], total) for by, total in sums.items()))
+                for across, each in rights.items():
+                    sums[down, across].add(Broadcast(factor, self.lanes) if self.lanes > 1 else factor, each)
+        for by, total in sums.items():
+            b.add(Store(self.sums, indices[by], total.value()))
 
     def _factors(self, left: Tile, row: Expr, depth: Expr) -> list[Expr]:
         """Beyond an array its last row is read again, into sums that are not stored."""
@@ -196,3 +213,51 @@ class HostUnit(Unit):
             assert isinstance(loop, For)
             is_vector = self.lanes > 1 and not obstacle(loop)
             b.add(*in_stages(loop, [self.lanes], self.summed, b.names) if is_vector else (loop,))
+
+
+class _Sum:
+    """A sum of products, in a register."""
+
+    def __init__(self, b: Builder, of: Type) -> None:
+        self.b, self.total = b, b.declare("sum", constant(0, of))
+
+    def start_at(self, value: Expr) -> None:
+        self.b.add(Set(self.total, value))
+
+    def add(self, left: Expr, right: Expr) -> None:
+        self.b.add(Set(self.total, Monoid.SUM.combine(self.total, left * right)))
+
+    def value(self) -> Expr:
+        return self.total
+
+
+class _ComplexSum(_Sum):
+    """The four products of parts are summed apart, so that a term takes two multiply-adds and hardly a shuffle."""
+
+    def __init__(self, b: Builder, of: Type) -> None:
+        self.b, self.type, self.flat = b, of, with_lanes(of.element.real, 2 * of.lanes)
+        self.straight, self.crossed = _Sum(b, self.flat), _Sum(b, self.flat)
+
+    def start_at(self, value: Expr) -> None:
+        parts, zeros = self._parts(value), constant(0, self.flat)
+        self.straight.start_at(self._paired((parts, 0), (zeros, 1)))
+        self.crossed.start_at(self._paired((zeros, 0), (parts, 1)))
+
+    def add(self, left: Expr, right: Expr) -> None:
+        left, right = self._parts(left), self._parts(right)
+        self.straight.add(left, right)
+        self.crossed.add(self._paired((left, 1), (left, 0)), right)
+
+    def value(self) -> Expr:
+        straight, crossed = self.straight.total, self.crossed.total
+        negated = self.b.let("negated", -straight)
+        parts = self._paired((straight, 0), (crossed, 0)) + self._paired((negated, 1), (crossed, 1))
+        return Bitcast(parts, self.type)
+
+    def _parts(self, value: Expr) -> Expr:
+        return self.b.let("parts", Bitcast(value, self.flat))
+
+    def _paired(self, *sources: tuple[Expr, int]) -> Expr:
+        """For each number, two lanes: of each of two vectors, its real or its imaginary place."""
+        starts = range(0, self.flat.lanes, 2)
+        return Pack(tuple(Extract(vector, start + part) for start in starts for vector, part in sources))

@@ -136,15 +136,14 @@ class _Vectorizer:
         return self._in_tiles(nest)
 
     def _in_tiles(self, nest: list[For]) -> Body:
-        """The last loop's accumulators fill the registers, as far as a power of two does."""
+        """The last loop's accumulators fill the registers."""
         loop, strides = nest[-1], Strides(nest[-1])
         element = _widest_element(loop)
         lanes = self._lanes(element)
         accumulators = sum(each.var in strides.varying for each in set(find(loop, Accumulator)))
         spare = (self.names.target.vector_registers - _OPERAND_REGISTERS) * self.vector_bytes
-        registers = max(
-            each for each in (8, 4, 2, 1) if each == 1 or 0 < each * lanes * accumulators * element.bytes <= spare
-        )
+        held = (accumulators + (accumulators > 1)) * lanes * element.bytes  # Several share an operand, which stays too.
+        registers = max(each for each in (8, 6, 4, 3, 2, 1) if each == 1 or 0 < each * held <= spare)
         self.done.append(f"keeps up to {registers * lanes} lanes of {_index(loop)} in registers")
         return rewrite(in_tiles(nest, lanes, registers, element, self.names), self._common_reduction)
 

@@ -30,6 +30,7 @@ from sparsec.ir.loop import (
     Store,
     Update,
     While,
+    is_segment,
 )
 from sparsec.ir.node import Node, Tree, find, rewrite, substitute
 from sparsec.ir.scalar import ONE, Const, Expr, maximum, minimum, select, unequal
@@ -168,7 +169,7 @@ class _Paths:
             paths.append((lanes, around(self._paired(step, 1))))
             lanes *= 2
         for head, tail in _HALVES:
-            if head + tail <= registers and (head == tail or not self.is_frugal):
+            if head + tail == registers or (head + tail < registers and (head == tail or not self.is_frugal)):
                 parts = (first, head * self.lanes), (first + count - tail * self.lanes, tail * self.lanes)
                 paths.append(((head + tail) * self.lanes, around(self._side_by_side(parts))))
         return paths
@@ -261,6 +262,7 @@ def _in_pairs(names: Names, loop: Node) -> Tree:
         one = names.refreshed((Let(loop.var, at), *lets, *terms))
         other = names.refreshed((Let(loop.var, at + 1), *lets, *odd.body))
         code.add(*one[: -len(terms)], *other[: -len(terms)], *one[-len(terms) :], *other[-len(terms) :])
-    with code.when((start < stop) & unequal((stop - start) & 1, 0)):
+    is_odd = unequal((stop - start) & 1, 0)
+    with code.when(is_odd if is_segment(loop.domain) else is_odd & (start < stop)):
         code.add(*names.refreshed((Let(loop.var, stop - 1), *loop.body)))
     return *code.body, *(Accumulate(total, own.var) for total, own in zip(totals, odd.accumulators, strict=True))

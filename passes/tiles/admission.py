@@ -13,7 +13,7 @@ from sparsec.ir.presence import is_always_present
 from sparsec.ir.scalar import TRUE, Const, Expr
 from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, free_indices
-from sparsec.ir.types import DType
+from sparsec.ir.types import DType, Kind
 from sparsec.passes.analysis.contraction import Contraction, require_dense_epilogue, sole_contraction
 from sparsec.passes.analysis.factors import plain
 from sparsec.passes.analysis.layouts import result_of, storage_order
@@ -64,12 +64,12 @@ class Tileable:
         return self.left.type if self.left.type is self.right.type else None
 
 
-def admitted(statement: Assign, preferred: Container[str]) -> Tileable:
+def admitted(statement: Assign, preferred: Container[str], *, or_complex: bool = False) -> Tileable:
     """Of several indices that could be the row, column or depth, it takes a `preferred` one, or the innermost.
 
     It passes over one that is known to be short.
     """
-    found = sole_contraction(statement)
+    found = sole_contraction(statement, or_complex=or_complex)
     require_dense_epilogue(statement, found)
     reduction, (left, right) = found.reduction, _operands(found)
     result = storage_order(result_of(statement))
@@ -116,9 +116,11 @@ def _operands(found: Contraction) -> list[Access]:
         raise Declined("a sparse factor samples the product")
     if any(summed.intersection(free_indices(scale)) for scale in found.scales):
         raise Declined("a factor of the sum lacks one of the summed indices")
-    operands = []
+    is_complex, operands = found.reduction.type.element.kind is Kind.COMPLEX, []
+    if is_complex and (found.number != 1 or found.scales or sparse_patterns(found.reduction)):
+        raise Declined("a complex product is tiled only if it has just two factors, which are dense")
     for operand in found.left, found.right:
-        if not (access := plain(operand)):
+        if not (access := plain(operand, or_complex=is_complex)):
             raise Declined(f"{format_expr(operand)} is not a whole tensor of numbers as it is stored")
         if not summed.issubset(access.subscripts):
             raise Declined(f"{access.tensor.name} lacks one of the summed indices")

@@ -78,7 +78,7 @@ class ProductPromotion:
         else:
             element, alignment, panel = sums.element, self.alignment, view.shape[minor]
             lanes = target.product_vector_bytes // element.bytes
-            rows, columns = micro_tile(sums.shape, lanes, target)
+            rows, columns = micro_tile(sums.shape, element, target)
             if use is Use.RIGHT:  # In the order in which the micro-kernel reads it.
                 minor, panel = 0, columns
             elif minor == 0:

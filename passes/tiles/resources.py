@@ -9,6 +9,7 @@ from sparsec.ir.node import find
 from sparsec.ir.scalar import rounded_up
 from sparsec.ir.storage import Space
 from sparsec.ir.tiles import LoadTile, Ring, Shape, Signals, Use
+from sparsec.ir.types import DType
 from sparsec.passes.base import BadOption
 from sparsec.passes.tiles.division import Division, Engine, divide, registers_of
 from sparsec.passes.tiles.kernel_pass import product_of
@@ -70,14 +71,18 @@ def require_scratch(kernel: Kernel, target: Target, space: Space, option: str) -
         raise BadOption(option, message, "choose smaller tiles" + " or fewer stages" * (option == "g2s_stages"))
 
 
-def micro_tile(shape: Shape, lanes: int, target: Target) -> Shape:
-    """The part of an accumulator that a CPU keeps in vector registers, beside a row of one operand and one element."""
-    registers, lanes = target.vector_registers, gcd(lanes, shape[1])
+def micro_tile(shape: Shape, element: DType, target: Target) -> Shape:
+    """The part of an accumulator that a CPU keeps in vector registers, beside a row of one operand and one element.
+
+    A complex sum takes two registers, one for the terms of each part.
+    """
+    registers, lanes = target.vector_registers, gcd(target.product_vector_bytes // element.bytes, shape[1])
+    parts = element.bytes // element.real.bytes
     fitting = [
         (rows, vectors)
         for rows in range(1, 9)
         for vectors in range(1, 5)
-        if shape[0] % rows == 0 == shape[1] % (vectors * lanes) and (rows + 1) * vectors < registers
+        if shape[0] % rows == 0 == shape[1] % (vectors * lanes) and (rows * parts + 1) * vectors < registers
     ]
-    rows, vectors = max(fitting, key=lambda each: (each[0] * each[1], each[0]))
+    rows, vectors = max(fitting, key=lambda each: (each[0] * each[1], each[0] * parts <= 8, each[0]))
     return rows, vectors * lanes

@@ -58,7 +58,7 @@ class TaskProduct(SplitProduct):
 
     def _fit(self, steps: StepBuilder) -> None:
         c, target, (rows, columns, depth) = self.contraction, self.b.names.target, self.sizes
-        micro = micro_tile((rows, columns), target.product_vector_bytes // c.summed_type.bytes, target)
+        micro = micro_tile((rows, columns), c.summed_type, target)
         across = ceil_div(c.column.extent, columns)
         width = steps.define("tile_columns", _evenly(c.column.extent, across, micro[1]))
         others = maximum(product(index.extent for index in c.batch) * across * self.parts, 1)

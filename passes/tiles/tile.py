@@ -54,7 +54,7 @@ class Tile(KernelPass):
     def _tile_product(self, kernel: Kernel, target: Target, names: Names) -> Outcome:
         if kernel.source is None:
             raise Declined("it is no matrix product that one kernel computes")
-        contraction = admitted(kernel.source, dict(self.sizes))
+        contraction = admitted(kernel.source, dict(self.sizes), or_complex=target.block_threads == 1 and not self.sizes)
 
         from sparsec.passes.tiles.product_tiling import tile_product
 

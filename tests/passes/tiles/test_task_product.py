@@ -6,7 +6,7 @@ import pytest
 from sparsec.ir.loop import Kernel
 from sparsec.ir.node import find
 from sparsec.ir.tiles import TileCopy
-from tests.passes.tiles.products import Product, build, compiled
+from tests.passes.tiles.products import Product, build, compiled, integers, remarks
 
 SHAPES = [(1, 1, 1), (5, 0, 3), (0, 4, 4), (7, 9, 17), (401, 263, 199), (900, 3, 8), (13, 2100, 6), (30, 5000, 200)]
 
@@ -20,6 +20,16 @@ def test_every_shape(product):
     kernel = build(product.spec, "cpu")
     for i, k, j in SHAPES:
         product.check(kernel, i=i, j=j, k=k, b=2)
+
+
+@pytest.mark.parametrize(("left", "right"), [("c128", "c128"), ("f32", "c64")])
+def test_complex_products(left, right):
+    spec = f"kernel k(A: {left}[M, K], B: {right}[N, K]) -> (C: {right}[M, N]) {{ C[i, j] = A[i, k] * B[j, k] }}"
+    assert "multiplies tiles" in remarks(spec, "cpu", "tile")
+    for depth in 300, 5000:
+        a, b = (integers(shape, "f64") + 1j * integers(shape, "f64", 1) for shape in ((14, depth), (53, depth)))
+        a = a.real if left == "f32" else a
+        np.testing.assert_array_equal(build(spec, "cpu")(A=a, B=b), a @ b.T)
 
 
 def test_a_deep_product_is_finished_once_with_the_same_bits_for_any_threads():

@@ -13,7 +13,20 @@ from sparsec.codegen.kernel_writer import KernelWriter, scratches
 from sparsec.codegen.llvm import Function, Register, Value, flattened, llvm_type, overload, typed, untyped
 from sparsec.codegen.memory_writer import Place
 from sparsec.codegen.toolchain import host_machine
-from sparsec.ir.loop import Barrier, Broadcast, For, GridAxis, GridValue, Horizontal, Kernel, Prefetch, Stmt, Store
+from sparsec.ir.loop import (
+    Accumulate,
+    Barrier,
+    Broadcast,
+    For,
+    GridAxis,
+    GridValue,
+    Horizontal,
+    Kernel,
+    Prefetch,
+    Set,
+    Stmt,
+    Store,
+)
 from sparsec.ir.node import find
 from sparsec.ir.scalar import FALSE, TRUE, ZERO, Expr, Var, constant, equal, select
 from sparsec.ir.steps import Launch
@@ -89,7 +102,7 @@ class HostWriter(KernelWriter):
             case Prefetch(buffer, index):
                 pointer = self.pointer(Place(buffer, self.index(index), mask=FALSE))
                 self.function.do(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 3, i32 1)")
-            case For(is_outlined=True):
+            case For(is_outlined=True) if not _changes_outer_variables(statement):
                 self._call(replace(statement, is_outlined=False))
             case _:
                 super().statement(statement)
@@ -191,3 +204,8 @@ class HostWriter(KernelWriter):
         mask = self.for_parts(place.mask, place.type)
         operands = f"{pointer_type} align {self.alignment(place)} {pointer}, {typed(mask)}"
         return f"masked.{name}.{overload(place.type)}.{pointers}", operands
+
+
+def _changes_outer_variables(loop: For) -> bool:
+    changed = {each.var for each in find(loop, Set)} | {each.accumulator.var for each in find(loop, Accumulate)}
+    return not changed.isdisjoint(free_variables(loop))

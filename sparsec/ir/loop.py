@@ -373,7 +373,7 @@ class For(Stmt, binds=("var",)):
     `unroll` asks the back end for that many copies of the body; 1 forbids unrolling, and 0 leaves the choice to it.
     `most_trips` is a bound on its length that a schedule knows, and the domain does not show. A loop that
     `is_tile` was cut to that length by `tile`, so `promote` may copy what it touches. One that `is_outlined`
-    changes no variable from outside, and a back end may make a function of it, which has all the registers to itself.
+    becomes a function on the host, with all the registers to itself, unless it changes a variable from outside.
     `work` is what an iteration costs, in trips of a dense loop, where it was cut to that and its body does not show it.
     """
 

@@ -1,0 +1,1 @@
+"""A `for` loop of small rounds as one kernel."""

@@ -11,19 +11,35 @@ from sparsec.frontend import syntax
 from sparsec.frontend.encoding_rules import resolve
 from sparsec.frontend.faults import Faults
 from sparsec.frontend.size_arithmetic import Arithmetic
+from sparsec.frontend.slabs import fixed_dimensions, inferred_shape, keeps_pattern, still_stored, stored_elements
 from sparsec.frontend.statement_checker import lower_assignment, lower_condition, lower_count
 from sparsec.frontend.symbols import Scope
-from sparsec.frontend.syntax import Assignment, Declaration, Element, Literal, Name, Repetition, Spec, Statement
+from sparsec.frontend.syntax import (
+    Assignment,
+    Conditional,
+    Declaration,
+    Element,
+    Exit,
+    Iteration,
+    Literal,
+    Name,
+    Repetition,
+    Spec,
+    Statement,
+)
 from sparsec.frontend.temporaries import inferred_encoding, outgrown_encodings
 from sparsec.frontend.temporary_types import TemporaryTypes
+from sparsec.ir.control import ZERO_STEP, AssignSlab, Break, ForLoop, IfElse
 from sparsec.ir.encodings import Encoding, dense
-from sparsec.ir.node import find
+from sparsec.ir.naming import spelled
+from sparsec.ir.node import find, walk
 from sparsec.ir.program import Program
-from sparsec.ir.scalar import ZERO, Const, Expr, Var, constant
+from sparsec.ir.scalar import TRUE, ZERO, Const, Expr, Var, constant
 from sparsec.ir.steps import Step, Steps
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import has_fill
 from sparsec.ir.tensor import Assign, Repeat
+from sparsec.ir.types import INDEX
 
 
 def check(spec: Spec, kernel: str | None, sizes: Mapping[str, int]) -> Program:
@@ -78,6 +94,9 @@ class _Checker:
         self._spec, self._kernel, self._types, self._encodings = spec, kernel, types.types, encodings
         self._scope = Scope(sizes, whole=types.whole)
         self._faults = Faults()
+        self._loops: dict[str, Iteration] = {}
+        self._stored: list[Element] = []
+        """The elements that an `if` around this point has found to be entries."""
         self._labels: Counter[str] = Counter()
         statements = list(syntax.flattened(kernel.body))
         self._assignments = Counter(each.target.name for each in statements if isinstance(each, Assignment))
@@ -173,6 +192,12 @@ class _Checker:
                     self._declare(statement)
                 case Repetition():
                     steps.append(self._repeat(statement))
+                case Iteration():
+                    steps.append(self._for(statement))
+                case Conditional():
+                    steps.append(self._if(statement))
+                case Exit(span):
+                    steps.append(Break(span=span))
                 case Assignment(_, Element(_, name)):
                     with self._faults.caught():
                         steps.append(self._assign(statement))
@@ -180,10 +205,13 @@ class _Checker:
                         self._scope.broken.add(name)
                     self._scope.assigned.add(name)
                     self._scope.uncertain.discard(name)
+                    self._stored = still_stored(self._stored, [statement])
         return tuple(steps)
 
-    def _assign(self, statement: Assignment) -> Assign:
+    def _assign(self, statement: Assignment) -> Assign | AssignSlab:
         name, scope = statement.target.name, self._scope
+        if fixed_dimensions(statement.target, scope.values):
+            return self._assign_slab(statement)
         is_reassigned = self._assignments[name] > 1
         lowered = lower_assignment(statement, scope, self._types[name] if is_reassigned else None)
         indices, value = lowered.indices, lowered.value
@@ -195,10 +223,79 @@ class _Checker:
                 encoding = self._encodings.get(name) or inferred_encoding(value, indices, is_reassigned)
             scope.inferred.add(name)
             scope.tensors[name] = TensorDecl(name, value.type.element, tuple(at.extent for at in indices), encoding)
-        self._labels[name] += 1
-        label = name if self._labels[name] == 1 else f"{name}.{self._labels[name]}"
-        target = scope.tensors[name]
+        target, label = scope.tensors[name], self._label(name)
         return Assign(target, indices, value, label, target.is_sparse and has_fill(value, indices), span=statement.span)
+
+    def _label(self, name: str) -> str:
+        self._labels[name] += 1
+        return name if self._labels[name] == 1 else f"{name}.{self._labels[name]}"
+
+    def _assign_slab(self, statement: Assignment) -> AssignSlab:
+        name, scope = statement.target.name, self._scope
+        if name not in scope.tensors and name not in scope.broken:
+            shape = inferred_shape(statement, self._loops, scope)
+            self._check_name(statement.target, len(shape))
+            scope.tensors[name] = TensorDecl(name, self._types[name], shape, dense(len(shape)))
+        self._start_as_zeros([statement])
+        lowered, target = lower_assignment(statement, scope, None), scope.declared(statement.target)
+        keeps = target.is_sparse and keeps_pattern(statement, self._stored)
+        drops = target.is_sparse and not keeps and has_fill(lowered.value, lowered.indices)
+        label = self._label(name)
+        return AssignSlab(target, lowered.subscripts, lowered.value, label, drops, keeps, span=statement.span)
+
+    def _start_as_zeros(self, statements: Sequence[Statement]) -> None:
+        """Give a value to each declared tensor of which they assign a slab."""
+        scope = self._scope
+        values = scope.values | {each.counter.name for each in statements if isinstance(each, Iteration)}
+        for target in (each.target for each in statements if isinstance(each, Assignment)):
+            is_certain = target.name in scope.assigned and target.name not in scope.uncertain
+            if not is_certain and target.name in scope.tensors and fixed_dimensions(target, values):
+                scope.uncertain.add(target.name)
+                scope.assigned.add(target.name)
+                scope.zeroed |= {target.name} if len(statements) == 1 else set()
+
+    def _rounds(self, loop: Repetition | Iteration, must_run: bool) -> Steps:
+        scope, statements = self._scope, list(syntax.flattened([loop]))
+        self._start_as_zeros(statements)
+        self._stored = still_stored(self._stored, statements)
+        certain = scope.assigned - scope.uncertain
+        body = self._block(loop.body)
+        if not must_run or any(isinstance(each, Exit) for each in statements):
+            scope.uncertain = scope.assigned - certain
+        return body
+
+    def _for(self, statement: Iteration) -> ForLoop:
+        scope, name = self._scope, statement.counter.name
+        start: Expr = ZERO
+        stop = step = start
+        with self._faults.caught():
+            if spelled(name) in scope.values:
+                what = "a size" if spelled(name) in scope.sizes else "a scalar"
+                raise error_at(statement.counter.span, f"{spelled(name)} is {what}, so it cannot be a counter too")
+            start, stop, step = (lower_count(bound, scope, "range") for bound in statement.bounds)
+            if step == ZERO:
+                raise error_at(statement.bounds[2].span, ZERO_STEP)
+        scope.tensors[name], self._loops[name] = TensorDecl(name, INDEX, (), dense(0)), statement
+        scope.assigned.add(name)
+        body = self._rounds(statement, must_run=False)
+        scope.assigned.remove(name)
+        del self._loops[name]
+        return ForLoop(scope.tensors.pop(name), start, stop, step, body, span=statement.span)
+
+    def _if(self, statement: Conditional) -> IfElse:
+        scope, stored = self._scope, self._stored
+        condition: Expr = TRUE
+        with self._faults.caught():
+            condition = lower_condition(statement.condition, scope, "if")
+        certain = scope.assigned - scope.uncertain
+        self._stored = [*stored, *stored_elements(statement.condition)]
+        if_true = self._block(statement.body)
+        certain_if_true = scope.assigned - scope.uncertain
+        scope.uncertain, self._stored = scope.assigned - certain, stored
+        if_false = self._block(statement.otherwise)
+        scope.uncertain |= scope.assigned - certain_if_true
+        self._stored = still_stored(stored, list(syntax.flattened([statement])))
+        return IfElse(condition, if_true, if_false, span=statement.span)
 
     def _repeat(self, statement: Repetition) -> Repeat:
         scope, condition = self._scope, None
@@ -207,22 +304,20 @@ class _Checker:
             rounds = lower_count(statement.count, scope)
         with self._faults.caught():
             condition = lower_condition(statement.condition, scope) if statement.condition else None
-        certain = scope.assigned - scope.uncertain
-        body = self._block(statement.body)
-        if not (isinstance(rounds, Const) and rounds.value and condition is None):
-            scope.uncertain = scope.assigned - certain
+        body = self._rounds(statement, must_run=isinstance(rounds, Const) and bool(rounds.value) and condition is None)
         return Repeat(rounds, condition, body, span=statement.span)
 
 
 def _with_zeros(steps: Steps, names: set[str]) -> Steps:
-    """Start each of the named tensors as zeros, before the outermost `repeat` that first assigns it."""
+    """Start each of the named tensors as zeros, before the outermost step that first assigns it."""
     pending = set(names)
     filled: list[Step] = []
     for step in steps:
-        for first in find(step, Assign) if pending else ():
-            if first.target.name in pending:
+        for first in walk(step) if pending else ():
+            if isinstance(first, Assign | AssignSlab) and first.target.name in pending:
                 pending.remove(first.target.name)
                 zero = constant(0, first.target.dtype)
-                filled.append(Assign(first.target, first.indices, zero, first.label, span=first.span))
+                indices = first.indices if isinstance(first, Assign) else first.whole_indices
+                filled.append(Assign(first.target, indices, zero, first.label, span=first.span))
         filled.append(step)
     return tuple(filled)

@@ -43,19 +43,19 @@ def with_sums(value: Term, condition: Term | None, indices: Sequence[Name]) -> t
         return value, condition
     inner: list[Term] = []
     outer: list[Term] = []
-    for part in _conjuncts(condition):
+    for part in conjuncts(condition):
         (inner if any(part.mentions(index.name) for index in guarded) else outer).append(part)
     return Fold(value.span, Monoid.SUM, tuple(guarded), value, _joined(inner), implicit=True), _joined(outer)
 
 
-def _conjuncts(condition: Term) -> list[Term]:
+def conjuncts(condition: Term) -> list[Term]:
     if isinstance(condition, Apply) and condition.op == "and":
-        return [part for operand in condition.operands for part in _conjuncts(operand)]
+        return [part for operand in condition.operands for part in conjuncts(operand)]
     return [condition]
 
 
-def _joined(conjuncts: list[Term]) -> Term | None:
-    return reduce(lambda left, right: Apply(right.span, "and", (left, right)), conjuncts) if conjuncts else None
+def _joined(parts: list[Term]) -> Term | None:
+    return reduce(lambda left, right: Apply(right.span, "and", (left, right)), parts) if parts else None
 
 
 def _sunk(term: Term, indices: Sequence[Name]) -> Term:

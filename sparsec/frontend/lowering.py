@@ -11,7 +11,7 @@ from sparsec.frontend.extents import extent_of
 from sparsec.frontend.promotion import LOGIC, Demand, Promotion, joined
 from sparsec.frontend.size_arithmetic import Arithmetic
 from sparsec.frontend.symbols import Scope
-from sparsec.frontend.syntax import COMPARISONS, TYPES, Apply, Element, Fold, Literal, Name, Term
+from sparsec.frontend.syntax import COMPARISONS, TYPES, Apply, Element, Fold, Literal, Name, Term, subterms
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.naming import spelled
 from sparsec.ir.scalar import (
@@ -30,6 +30,7 @@ from sparsec.ir.scalar import (
     maximum,
     minimum,
 )
+from sparsec.ir.storage import TensorDecl
 from sparsec.ir.tensor import Access, Index, Reduction, Stored
 from sparsec.ir.types import INDEX, DType, Kind
 
@@ -103,6 +104,14 @@ class Lowering:
         if term.name in self.scope.sizes:
             return self.scope.sizes[term.name]
         return Access(self.scope.read(term), (), span=term.span)
+
+    def fixed_subscript(self, element: Element, tensor: TensorDecl, dimension: int) -> Expr:
+        """One without indices."""
+        term = element.subscripts[dimension]
+        if any(isinstance(part, Name | Element) and part.name not in self.scope.sizes for part in subterms([term])):
+            return self.value(term, INDEX)
+        line = replace(tensor, shape=(tensor.shape[dimension],))
+        return Arithmetic(self.scope, {}).subscripts(replace(element, subscripts=(term,)), line)[0]
 
     def _operation(self, term: Apply, dtype: DType) -> Expr:
         op, span, first = term.op, term.span, term.operands[0]

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from sparsec.diagnostics import Source, SourceError, did_you_mean, error_at
+from sparsec.diagnostics import Source, SourceError, Span, did_you_mean, error_at
 from sparsec.frontend import limits
+from sparsec.frontend.counters import with_own_counter
 from sparsec.frontend.encoding_parser import parse_layout
 from sparsec.frontend.faults import Faults
 from sparsec.frontend.lexer import MLIR_WRAPPER, Cursor, Lexeme
 from sparsec.frontend.syntax import (
     TYPES,
     Assignment,
+    Conditional,
     Declaration,
     Element,
+    Exit,
+    Iteration,
     Kernel,
+    Literal,
     Name,
     Repetition,
     Spec,
@@ -27,6 +32,13 @@ from sparsec.ir.types import DType
 Definition = TypeVar("Definition")
 
 _ASSIGNMENTS = ("=", "+=", "-=")
+_MISPLACED = {
+    "while": "write repeat 100 while c { ... }",
+    "return": "assign to the results: they are returned",
+    "else": "else follows the } of an if",
+    "elif": "write else if",
+    "continue": "put the rest of the round in an if",
+}
 _EXAMPLE = "a kernel looks like: kernel spmv(A: f64[M, K] csr, x: f64[K]) -> (y: f64[M]) { y[i] = A[i, j] * x[j] }"
 
 
@@ -38,6 +50,11 @@ def _define(definitions: dict[str, Definition], name: Name, definition: Definiti
     if name.name in definitions:
         raise error_at(name.span, f"the {what} {name.name} is defined twice")
     definitions[name.name] = definition
+
+
+class _Nesting(NamedTuple):
+    loops: int = 0
+    branches: int = 0
 
 
 class _Parser:
@@ -88,7 +105,7 @@ class _Parser:
         if not results:
             raise error_at(name.span, f"the kernel {name.name} has no result")
         limits.PARAMETERS.enforce(max(len(arguments), len(results)), name.span)
-        body = self._block(0)
+        body = self._block(_Nesting())
         limits.STATEMENTS.enforce(sum(1 for _ in flattened(body)), name.span)
         return Kernel(name, arguments, results, body)
 
@@ -117,7 +134,7 @@ class _Parser:
         hint = f"write {FOREIGN_TYPES[lowered]}" if lowered in FOREIGN_TYPES else did_you_mean(lowered, list(TYPES))
         raise error_at(name.span, f"unknown element type {name.name}", hint or f"the types are {' '.join(TYPES)}")
 
-    def _block(self, nesting: int) -> tuple[Statement, ...]:
+    def _block(self, nesting: _Nesting) -> tuple[Statement, ...]:
         cursor, opener = self._cursor, self._cursor.span
         cursor.expect("{")
         statements: list[Statement] = []
@@ -156,28 +173,72 @@ class _Parser:
             return False
         while not cursor.peek(ahead).starts_line and cursor.peek(ahead).text not in _ASSIGNMENTS:
             ahead += 1
-        return cursor.token.text in ("let", "repeat") or not cursor.peek(ahead).starts_line
+        return cursor.token.text in ("let", "repeat", "for", "if", "break") or not cursor.peek(ahead).starts_line
 
-    def _statement(self, nesting: int) -> Statement:
+    def _statement(self, nesting: _Nesting) -> Statement:
         cursor, start = self._cursor, self._cursor.span
         if cursor.accept("let"):
             return self._declaration(cursor.name("a temporary's name"))
-        if not cursor.accept("repeat"):
+        if self._accept_word("if"):
+            return self._conditional(start, nesting)
+        if self._accept_word("break"):
+            if not nesting.loops:
+                raise error_at(start, "break is outside any loop", "it leaves the innermost repeat or for")
+            return Exit(start)
+        is_iteration = self._accept_word("for")
+        if not is_iteration and not cursor.accept("repeat"):
             return self._assignment()
-        limits.REPEATS.enforce(nesting + 1, start)
+        nesting = nesting._replace(loops=nesting.loops + 1)
+        limits.REPEATS.enforce(nesting.loops, start)
+        if is_iteration:
+            return self._iteration(start, nesting)
         if cursor.token.text in ("while", "{"):
             raise cursor.unexpected("the most rounds to run", "write repeat 100 { ... } or repeat 100 while c { ... }")
         count = parse_term(cursor)
         condition = parse_condition(cursor, "while")
-        return Repetition(cursor.since(start), count, condition, self._block(nesting + 1))
+        return Repetition(cursor.since(start), count, condition, self._block(nesting))
+
+    def _accept_word(self, word: str) -> bool:
+        """Take a word that is not reserved, unless it is the name of a tensor that is being assigned."""
+        cursor = self._cursor
+        return cursor.peek().text not in ("[", ",", *_ASSIGNMENTS) and cursor.accept(word)
+
+    def _conditional(self, start: Span, nesting: _Nesting) -> Conditional:
+        cursor, nesting = self._cursor, nesting._replace(branches=nesting.branches + 1)
+        limits.BRANCHES.enforce(nesting.branches, start)
+        condition = parse_term(cursor)
+        head = cursor.since(start)
+        if cursor.token.text != "{":
+            raise cursor.unexpected("'{'", "compare with ==" if cursor.token.text == "=" else "write if c { ... }")
+        body = self._block(nesting)
+        if not self._accept_word("else"):
+            return Conditional(head, condition, body, ())
+        chained = cursor.span
+        otherwise = (self._conditional(chained, nesting),) if cursor.accept("if") else self._block(nesting)
+        return Conditional(head, condition, body, otherwise)
+
+    def _iteration(self, start: Span, nesting: _Nesting) -> Iteration:
+        cursor, hint = self._cursor, "write for i in range(N) { ... }"
+        counter = cursor.name("the counter's name")
+        cursor.expect("in", hint)
+        cursor.expect("range", hint)
+        bounds, head = cursor.listed("(", lambda: parse_term(cursor)), cursor.since(start)
+        if not 1 <= len(bounds) <= 3:
+            raise error_at(head, f"range takes 1 to 3 arguments, not {len(bounds)}", "write range(start, stop, step)")
+        if cursor.token.text != "{":
+            raise cursor.unexpected("'{'", hint)
+        bounds = (Literal(head, 0), *bounds) if len(bounds) == 1 else bounds
+        loop = Iteration(head, counter, (*bounds, Literal(head, 1))[:3], self._block(nesting))
+        with self._faults.caught():
+            return with_own_counter(loop)
+        return loop
 
     def _assignment(self) -> Assignment:
         cursor = self._cursor
         if cursor.token.text in ("+", "-", "*", "/", "where", "and", "or"):
             raise error_at(cursor.span, f"a statement cannot start with '{cursor.token.text}'", CONTINUE_HINT)
-        if cursor.token.text in ("while", "for", "if", "return") and cursor.peek().text not in ("[", *_ASSIGNMENTS):
-            hints = {"while": "write repeat 100 while c { ... }", "return": "assign to the results: they are returned"}
-            raise cursor.unexpected("a statement", hints.get(cursor.token.text))
+        if cursor.token.text in _MISPLACED and cursor.peek().text not in ("[", ",", *_ASSIGNMENTS):
+            raise cursor.unexpected("a statement", _MISPLACED[cursor.token.text])
         name = cursor.name("a statement")
         subscripts = parse_subscripts(cursor) if cursor.token.text == "[" else ()
         target = Element(cursor.since(name.span), name.name, subscripts)

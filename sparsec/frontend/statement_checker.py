@@ -1,4 +1,4 @@
-"""Checks one assignment, or the head of one `repeat`, and lowers it."""
+"""Checks one assignment, or the head of one loop or `if`, and lowers it."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from sparsec.frontend.extents import extent_of
 from sparsec.frontend.implicit_sums import unbound_indices, with_sums
 from sparsec.frontend.lowering import Lowering, converted, fresh_index
 from sparsec.frontend.promotion import Demand, Promotion, as_integers
+from sparsec.frontend.slabs import fixed_dimensions
 from sparsec.frontend.symbols import Scope
 from sparsec.frontend.syntax import Assignment, Element, Fold, Literal, Name, Term, subterms
 from sparsec.ir.monoids import Monoid
@@ -27,6 +28,8 @@ class Lowered:
 
     indices: tuple[Index, ...]
     value: Expr
+    subscripts: tuple[Expr, ...]
+    """The target's: the indices, and among them those that fix a slab."""
 
 
 def lower_assignment(statement: Assignment, scope: Scope, inferred: DType | None) -> Lowered:
@@ -37,7 +40,7 @@ def lower_assignment(statement: Assignment, scope: Scope, inferred: DType | None
     declared = scope.declared(target) if target.name in scope.tensors or target.name in scope.broken else None
     dtype = declared.dtype if declared else inferred
     types = Promotion(scope, terms, dtype)
-    left, summed = _left_indices(target), _summed_indices(statement, scope.sizes)
+    left, summed = _left_indices(target, scope.values), _summed_indices(statement, scope.values)
 
     indices: list[Index] = []
     named: dict[str, Index] = {}
@@ -54,6 +57,9 @@ def lower_assignment(statement: Assignment, scope: Scope, inferred: DType | None
     # A new temporary counts as a declared one would, so that declaring or returning it changes no condition.
     types = Promotion(scope, terms, dtype or computing)
     lowering = Lowering(scope, types, extents, named, tuple(index.name for index in indices))
+    subscripts: list[Expr] = [*indices]
+    for dimension in fixed_dimensions(target, scope.values):
+        subscripts.insert(dimension, lowering.fixed_subscript(target, scope.declared(target), dimension))
     value = lowering.value(term, computing)
     if dtype and statement.op == "=":
         value = _with_identity_of(dtype, value)
@@ -63,9 +69,10 @@ def lower_assignment(statement: Assignment, scope: Scope, inferred: DType | None
         value = Where(all_of(guards), value, span=statement.span)
     if declared and statement.op != "=":
         op = BinaryOp.OR if value.type is DType.BOOL else BinaryOp(statement.op[0])
-        old = Access(declared, tuple(indices), span=target.span)
+        old = Access(declared, tuple(subscripts), span=target.span)
         value = Binary(op, cast(old, value.type), value, span=statement.span)
-    return Lowered(tuple(indices), _shallow(_stored(value, dtype) if dtype else value, statement.span))
+    value = _shallow(_stored(value, dtype) if dtype else value, statement.span)
+    return Lowered(tuple(indices), value, tuple(subscripts))
 
 
 def with_written_sums(statement: Assignment, sizes: Collection[str]) -> tuple[Term, Term | None]:
@@ -74,18 +81,20 @@ def with_written_sums(statement: Assignment, sizes: Collection[str]) -> tuple[Te
 
 
 def _summed_indices(statement: Assignment, sizes: Collection[str]) -> list[Name]:
-    left = _left_indices(statement.target)
+    left = _left_indices(statement.target, sizes)
     summed = unbound_indices(statement.right_side, {*sizes, *(index.name for index in left)})
     _check_limits(statement.right_side, [*left, *summed], statement.span)
     return summed
 
 
-def _left_indices(target: Element) -> list[Name]:
-    for subscript in target.subscripts:
+def _left_indices(target: Element, values: Collection[str]) -> list[Name]:
+    fixed = fixed_dimensions(target, values)
+    moving = [subscript for dimension, subscript in enumerate(target.subscripts) if dimension not in fixed]
+    for subscript in moving:
         if not isinstance(subscript, Name):
             hint = f"to change only some elements, write y[k] = select(k == {subscript.text}, e, y[k])"
             raise error_at(subscript.span, "a subscript on the left must be an index", hint)
-    return [subscript for subscript in target.subscripts if isinstance(subscript, Name)]
+    return [subscript for subscript in moving if isinstance(subscript, Name)]
 
 
 def _check_limits(terms: Sequence[Term], indices: list[Name], span: Span) -> None:
@@ -123,25 +132,26 @@ def _stored(value: Expr, dtype: DType) -> Expr:
     return cast(value, dtype)
 
 
-def lower_count(count: Term, scope: Scope) -> Expr:
-    lowering = _without_indices(count, scope, DType.I64)
+def lower_count(count: Term, scope: Scope, keyword: str = "repeat") -> Expr:
+    """Or an argument of `range`."""
+    lowering = _without_indices(count, scope, DType.I64, keyword)
     count = as_integers(count, scope)
     if lowering.types.demand(count).kind is not Kind.INTEGER:
-        raise error_at(count.span, "repeat takes an integer, a size or an integer scalar")
-    if isinstance(count, Literal) and count.value.real < 0:
+        raise error_at(count.span, f"{keyword} takes an integer, a size or an integer scalar")
+    if keyword == "repeat" and isinstance(count, Literal) and count.value.real < 0:
         raise error_at(count.span, "repeat cannot run a negative number of rounds")
     return _shallow(lowering.value(count, DType.I64), count.span)
 
 
-def lower_condition(condition: Term, scope: Scope) -> Expr:
-    return _shallow(_without_indices(condition, scope, None).truth(condition), condition.span)
+def lower_condition(condition: Term, scope: Scope, keyword: str = "repeat") -> Expr:
+    return _shallow(_without_indices(condition, scope, None, keyword).truth(condition), condition.span)
 
 
-def _without_indices(term: Term, scope: Scope, target: DType | None) -> Lowering:
-    for index in unbound_indices([term], scope.sizes):
+def _without_indices(term: Term, scope: Scope, target: DType | None, keyword: str) -> Lowering:
+    for index in unbound_indices([term], scope.values):
         scope.check_index(index)
         hint = f"reduce over it, as in any({index.name}: ...) or sum({index.name}: ...)"
-        raise error_at(index.span, f"repeat needs one value, but this has one for each {index.name}", hint)
+        raise error_at(index.span, f"{keyword} needs one value, but this has one for each {index.name}", hint)
     _check_limits([term], [], term.span)
     return Lowering(scope, Promotion(scope, [term], target), {}, {}, ())
 

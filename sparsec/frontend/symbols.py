@@ -26,7 +26,7 @@ class Scope:
     """What must hold of the sizes before anything runs."""
     assigned: set[str] = field(default_factory=set)
     uncertain: set[str] = field(default_factory=set)
-    """Assigned so far only in the body of a `repeat`, which may not have run."""
+    """Assigned so far only in the body of a loop or an `if`, which may not have run."""
     zeroed: set[str] = field(default_factory=set)
     """Read while uncertain, so they have to start as zeros."""
     broken: set[str] = field(default_factory=set)
@@ -35,6 +35,11 @@ class Scope:
     """The temporaries that the spec does not declare."""
     whole: set[str] = field(default_factory=set)
     """Inferred temporaries that only ever hold whole numbers."""
+
+    @property
+    def values(self) -> set[str]:
+        """The names that are no indices where they stand in a subscript."""
+        return {*self.sizes, *(name for name, tensor in self.tensors.items() if not tensor.rank)}
 
     def scalar(self, name: str) -> TensorDecl | None:
         tensor = self.tensors.get(name)

@@ -161,14 +161,41 @@ class Repetition:
     body: tuple[Statement, ...]
 
 
-Statement = Declaration | Assignment | Repetition
+@dataclass(frozen=True)
+class Iteration:
+    """`for`. The `bounds` are the start, the stop and the step."""
+
+    span: Span
+    counter: Name
+    bounds: tuple[Term, ...]
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Conditional:
+    span: Span
+    condition: Term
+    body: tuple[Statement, ...]
+    otherwise: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Exit:
+    """`break`."""
+
+    span: Span
+
+
+Statement = Declaration | Assignment | Repetition | Iteration | Conditional | Exit
 
 
 def flattened(body: Iterable[Statement]) -> Iterator[Statement]:
     for statement in body:
         yield statement
-        if isinstance(statement, Repetition):
+        if isinstance(statement, Repetition | Iteration | Conditional):
             yield from flattened(statement.body)
+        if isinstance(statement, Conditional):
+            yield from flattened(statement.otherwise)
 
 
 def terms_of(statement: Statement) -> tuple[Term, ...]:
@@ -179,6 +206,12 @@ def terms_of(statement: Statement) -> tuple[Term, ...]:
             return (statement.target, *statement.right_side)
         case Repetition(_, count, condition):
             return (count, condition) if condition else (count,)
+        case Iteration():
+            return statement.bounds
+        case Conditional():
+            return (statement.condition,)
+        case Exit():
+            return ()
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,8 @@ class TemporaryTypes:
             if isinstance(statement, Declaration) and statement.name.name not in ranks:
                 self.types[statement.name.name] = statement.dtype
                 ranks[statement.name.name] = len(statement.shape)
+            elif isinstance(statement, syntax.Iteration):
+                self.types[statement.counter.name], ranks[statement.counter.name] = DType.I64, 0
             elif isinstance(statement, Assignment):
                 name = statement.target.name
                 if name in inferred or name not in ranks:
@@ -74,7 +76,7 @@ class TemporaryTypes:
                     ranks.setdefault(name, len(statement.target.subscripts))
 
     def _flow(self, statement: Assignment, ranks: Mapping[str, int]) -> _Flow:
-        value, condition = with_written_sums(statement, self._sizes)
+        value, condition = with_written_sums(statement, {*self._sizes, *(n for n in ranks if not ranks[n])})
         if statement.op != "=":
             value = Apply(statement.span, statement.op[0], (statement.target, value))
         terms = (value, condition) if condition else (value,)

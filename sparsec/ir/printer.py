@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 
+from sparsec.ir.control import AssignSlab, Break, ForLoop, IfElse
 from sparsec.ir.decompositions import Decomposition, SparseBlocks
 from sparsec.ir.library import Analyse, Call, Layout, Matrix, Operation
 from sparsec.ir.loop import (
@@ -91,6 +92,8 @@ def _lines(node: Node) -> Lines:
         case Repeat(count, condition, body):
             guard = "" if condition is None else f" while {format_expr(condition)}"
             yield from _block(f"repeat {format_expr(count)}{guard}", body)
+        case ForLoop(counter, start, stop, step, body):
+            yield from _block(f"for {counter.name} in range({listed((start, stop, step))})", body)
         case Loop(count, test, condition, body):
             header = f"repeat {format_expr(count)}"
             yield from _indented(header, [*_each(test), f"break unless {format_expr(condition)}", *_each(body)])
@@ -98,7 +101,11 @@ def _lines(node: Node) -> Lines:
             yield from node.lines()
         case Prepare(body):
             yield from _block("prepare", body)
-        case If(condition, if_true, if_false) | Branch(condition, if_true, if_false):
+        case (
+            If(condition, if_true, if_false)
+            | Branch(condition, if_true, if_false)
+            | IfElse(condition, if_true, if_false)
+        ):
             yield from _block(f"if {format_expr(condition)}", if_true)
             if if_false:
                 yield from _block("else", if_false)
@@ -190,6 +197,11 @@ def _simple_step(node: Node) -> str | None:
                 + ", nonzeros only" * node.drops_zeros
                 + (f"  # {label}" if label != target.name else "")
             )
+        case AssignSlab(target, subscripts, value, label):
+            notes = ", nonzeros only" * node.drops_zeros + ", in its pattern" * node.keeps_pattern
+            return f"{target.name}[{listed(subscripts)}] = {format_expr(value)}{notes}  # {label}"
+        case Break():
+            return "break"
         case Allocate(buffer, length, zeroed):
             return f"allocate {buffer.name}: {buffer.element}[{format_expr(length)}]" + " zeroed" * zeroed
         case Alias(buffer, source):

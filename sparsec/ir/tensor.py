@@ -180,7 +180,7 @@ def free_indices(node: Node) -> tuple[Index, ...]:
     if isinstance(node, Index):
         return (node,)
     if (found := getattr(node, "_free_indices", None)) is None:
-        bound = node.indices if isinstance(node, Reduction | Assign) else ()
+        bound = getattr(node, "indices", ()) if isinstance(node, Reduction | Step) else ()
         found = tuple({index: None for child in children(node) for index in free_indices(child) if index not in bound})
         object.__setattr__(node, "_free_indices", found)
     return found

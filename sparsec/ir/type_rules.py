@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from sparsec.ir.control import AssignSlab, ForLoop, IfElse
 from sparsec.ir.loop import (
     Accumulate,
     Bitcast,
@@ -98,6 +99,12 @@ def _statement_fault(node: Node) -> str | None:
             return _differs(DType.BOOL, condition)
         case Repeat(count, condition):
             return _differs(INDEX, count) or (None if condition is None else _differs(DType.BOOL, condition))
+        case ForLoop(_, start, stop, step):
+            return _differs(INDEX, start, stop, step)
+        case IfElse(condition):
+            return _differs(DType.BOOL, condition)
+        case AssignSlab(target, subscripts, value):
+            return _bad_rank(target.rank, subscripts) or _differs(INDEX, *subscripts) or _differs(target.dtype, value)
         case Allocate(_, length):
             return _not_integer(length)
         case Assign(target, indices, value):

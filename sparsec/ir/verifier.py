@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+from sparsec.ir.control import AssignSlab
 from sparsec.ir.decompositions import MultiplyEntries, SparseBlocks
 from sparsec.ir.loop import (
     Accumulate,
@@ -197,6 +198,9 @@ class _Verifier:
                 with self.over(indices, step):
                     self.use_parts(step, step.place)
                 self.provide(target)
+            case AssignSlab():
+                with self.over(step.indices, step):
+                    self.use_parts(step, step.place)
             case SparseBlocks():
                 self.use(step.operand.tensor.values, Place.HOST)
                 self.use(step.result.tensor.values, Place.HOST)

@@ -12,9 +12,12 @@ import sys
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Protocol
+from functools import cache
+from typing import Protocol, TypeVar
+
+MadeT = TypeVar("MadeT")
 
 
 class Survivor(Protocol):
@@ -109,3 +112,15 @@ delaying_fork = _gate.passing
 """Whoever enters this holds no lock that a thread inside may wait for."""
 
 os.register_at_fork(before=_gate.close, after_in_parent=_gate.reopen, after_in_child=_gate.reopen_in_child)
+
+
+def made_once(make: Callable[..., MadeT]) -> Callable[..., MadeT]:
+    """As `functools.cache`, which would let threads that ask at the same time each make their own."""
+    made, lock = cache(make), threading.Lock()
+
+    @cache
+    def get(*arguments: object) -> MadeT:
+        with delaying_fork(), lock:  # In this order, no fork finds the lock held.
+            return made(*arguments)
+
+    return get

@@ -2,6 +2,9 @@
 
 import os
 import signal
+import subprocess
+import sys
+import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -97,3 +100,18 @@ def test_amid_launches_on_the_pool():
         done.set()
         busy.result()
     assert passed
+
+
+def test_threads_that_start_at_once_share_one_runtime_and_one_pool():
+    script = """
+        import time
+        from concurrent.futures import ThreadPoolExecutor
+        from sparsec.runtime.devices.host import pool, runtime
+
+        cached_code = runtime.cached_code
+        runtime.cached_code = lambda *arguments: time.sleep(0.05) or cached_code(*arguments)
+        with ThreadPoolExecutor(4) as threads:
+            made = [threads.submit(make) for make in [runtime.runtime, lambda: pool.pool_of(2)] * 2]
+        assert len({each.result() for each in made}) == 2
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)

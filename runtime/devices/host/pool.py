@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 
 from sparsec.diagnostics import Error
+from sparsec.forking import made_once
 from sparsec.runtime.devices.device import Argument, Launcher
 from sparsec.runtime.devices.host.jit import Library
 from sparsec.runtime.devices.host.native import threads, transfers
@@ -43,6 +44,4 @@ class Pool:
         return launch
 
 
-@cache
-def pool_of(count: int) -> Pool:
-    return Pool(count)
+pool_of = made_once(Pool)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ctypes
 import os
 from ctypes import CFUNCTYPE, PYFUNCTYPE, c_char_p, c_int64, c_void_p, py_object
-from functools import cache
 from tracemalloc import is_tracing
 from typing import Any
 
 import numpy as np
 
 from sparsec.disk_cache import cached_code
+from sparsec.forking import made_once
 from sparsec.memory import machine_memory
 from sparsec.runtime.devices.host.jit import Library, compile_portably
 from sparsec.runtime.devices.host.native import arrays, calls, heap, threads, transfers
@@ -96,4 +96,5 @@ def _compile() -> bytes:
     return compile_portably(translate(_SIGNATURES))
 
 
-runtime = cache(Runtime)
+runtime = made_once(Runtime)
+"""A second would give its blocks the same identities, so that a memo could take one for another."""

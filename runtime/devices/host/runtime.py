@@ -31,6 +31,7 @@ _SIGNATURES: dict[Any, Any] = {
     threads.launch: CFUNCTYPE(None, c_int64, c_int64, c_int64, c_char_p),
     transfers.transfer: CFUNCTYPE(None, c_int64, c_int64, c_int64, c_int64),
     heap.trim: CFUNCTYPE(None, c_int64, c_int64),
+    heap.reclaim: PYFUNCTYPE(None, c_int64),
     arrays.fill_handler: CFUNCTYPE(None, c_int64),
     calls.new_frame: PYFUNCTYPE(py_object, c_int64, c_int64, c_int64),
     calls.bind_operand: PYFUNCTYPE(py_object, c_int64, c_int64, c_int64, c_int64),
@@ -54,7 +55,7 @@ class Runtime:
         self.functions = {each: of(self._library.address(each.__name__)) for each, of in _SIGNATURES.items()}
         self.spares = heap.Spares(self._library.address(heap.shared_spares.symbol))
         self.spares.limit = min(_MOST_SPARE_BYTES, machine_memory() // _SPARE_SHARE)
-        os.register_at_fork(after_in_child=self._unlock_spares)
+        os.register_at_fork(after_in_child=lambda: self.functions[heap.reclaim](self.spares))
         self._introduce_numpy()
 
     def new_pool(self, count: int) -> Pool:
@@ -83,11 +84,6 @@ class Runtime:
     def _zeros(self, nbytes: int) -> int:
         self._kept.append(storage := ctypes.create_string_buffer(nbytes + LINE_BYTES))
         return ctypes.addressof(storage) + -ctypes.addressof(storage) % LINE_BYTES
-
-    def _unlock_spares(self) -> None:
-        """A thread that was left behind may have been amid the list."""
-        if self.spares.is_locked:
-            self.spares.newest, self.spares.is_locked = heap.Block(0), 0
 
 
 def _compile() -> bytes:

@@ -251,6 +251,17 @@ def test_nothing_is_kept_after_an_error_or_the_executor():
         assert held() == 0
 
 
+def test_spares_that_a_fork_finds_locked_serve_again():
+    executor = program(*filled(T), *filled(Y.values))
+    spares = heap.Spares(executor._frame.spares)
+    call(executor, N=LARGE, room=1)
+    spares.is_locked = 1
+    executor.free()
+    assert not spares.newest
+    call(executor, N=LARGE, room=1)
+    assert spares.newest
+
+
 def test_a_kernel_keeps_its_temporaries_until_its_calls_shrink():
     executor = program(*filled(T), results=())
     spares = heap.Spares(executor._frame.spares)

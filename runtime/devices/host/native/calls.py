@@ -101,6 +101,7 @@ def new_array(dtype: int, length: int, nbytes: int, traces: int) -> int:
 
 def free_frame(frame: Frame) -> None:
     """Let go of all that does not last, and of the memory that is kept only for speed."""
+    heap.reclaim(frame.spares)
     frames.close(frame)
     frames.release(frame, frame.table.name_count, _first_bound(frame.table))
     heap.trim(frame.spares, 0)

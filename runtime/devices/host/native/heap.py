@@ -134,6 +134,12 @@ def trim(spares: Spares, limit: int) -> None:
         _pass_on(block, spares)
 
 
+def reclaim(spares: Spares) -> None:
+    """For their only user. If they are locked, a fork has left a thread behind that may have been amid the list."""
+    if spares.is_locked:
+        spares.newest, spares.is_locked = Block(0), 0
+
+
 def _map(needed: int) -> Block:
     """Sizes are rounded up by at most an eighth, so that a block serves the sizes near its own."""
     unit = max(1 << (60 - leading_zeros(needed)), mmap.PAGESIZE)

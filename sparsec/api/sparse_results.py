@@ -60,15 +60,16 @@ def _tensor(port: Port, packed: Packed) -> Tensor:
 
 
 def _diagonals(port: Port, packed: Packed) -> Any:
-    """Ours are stored by row, and SciPy's by column."""
+    """Ours are stored by row, and SciPy's by column. Zeros are padding, so a diagonal of them is left out."""
     (rows, columns), offsets = packed.shape, packed.arrays[port.pattern[-1]]
     by_row = _for_scipy(port, packed.arrays[port.values], 0).reshape(len(offsets), rows)
-    require_dense((len(offsets), columns), by_row.dtype)
-    by_column = np.zeros((len(offsets), columns), by_row.dtype)
-    for target, source, offset in zip(by_column, by_row, offsets.tolist(), strict=True):
-        first, stop = max(offset, 0), min(rows + offset, columns)
-        target[first:stop] = source[first - offset : stop - offset]
-    return scipy_arrays.module().dia_array((by_column, offsets), shape=packed.shape)
+    inside = [row[max(-at, 0) : columns - at] for row, at in zip(by_row, offsets.tolist(), strict=True)]
+    kept = [number for number, diagonal in enumerate(inside) if diagonal.any()]
+    require_dense((len(kept), columns), by_row.dtype)
+    by_column = np.zeros((len(kept), columns), by_row.dtype)
+    for target, number in zip(by_column, kept, strict=True):
+        target[max(int(offsets[number]), 0) :][: len(inside[number])] = inside[number]
+    return scipy_arrays.module().dia_array((by_column, offsets[kept]), shape=packed.shape)
 
 
 def _for_scipy(port: Port, values: Array | None, count: int) -> Array:

@@ -56,3 +56,12 @@ def test_so_is_a_large_tensor(monkeypatch):
     result = sparsec.compile(spec, "cpu")(X=array)
     np.testing.assert_array_equal(result.coords, np.array(array.nonzero(), np.int32), strict=True)
     np.testing.assert_array_equal(result.values, array[array != 0])
+
+
+@pytest.mark.parametrize(("shape", "values"), [((4, 6), [0, np.nan, 0, 2]), ((6, 4), [1, 0, 3, 0]), ((4, 4), [0] * 4)])
+def test_a_diagonal_of_zeros_is_left_out(shape, values):
+    rows, columns = np.array([[3, 1, 0, 0], [0, 1, 2, 3]])
+    matrix = scipy.sparse.coo_array((np.array(values, float), (rows, columns)), shape)
+    result = converted("dia", matrix, "dia")
+    np.testing.assert_array_equal(result.offsets, (columns - rows)[matrix.data != 0])
+    np.testing.assert_array_equal(result.toarray(), matrix.toarray())

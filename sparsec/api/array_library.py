@@ -48,10 +48,6 @@ class Library(ABC):
         """The memory of a contiguous array, if kernels can work on it in place."""
 
     @abstractmethod
-    def in_place(self, port: Port, value: Any, shape: Shape) -> Memory | None:
-        """The memory of a value that is, as it stands, the storage of a dense, row-major operand of that shape."""
-
-    @abstractmethod
     def empty(self, length: int, dtype: DType) -> Any: ...
 
     @abstractmethod

@@ -110,6 +110,7 @@ class DeviceArrays(Library):
         return None if address % ALIGNMENT else self.device.wrap(address, array.nbytes, array)
 
     def in_place(self, port: Port, value: Any, shape: Shape) -> Memory | None:
+        """The memory of a value that is, as it stands, the storage of a dense, row-major operand of that shape."""
         is_stored = self.unwrap(value, port.name) is value and value.shape == shape
         is_stored = is_stored and value.dtype == self.type_of(port.decl.dtype) and self.is_contiguous(value)
         return self.memory(value) if is_stored else None

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sparsec.api.array_library import Library
+from sparsec.api.device_arrays import DeviceArrays
 from sparsec.api.libraries import Libraries
 from sparsec.api.overlap import check_apart
 from sparsec.api.results import Output, Results
@@ -36,12 +37,8 @@ class DeviceCalls:
     def __init__(
         self, signature: Signature, libraries: Libraries, states: StreamStates, bound: Sequence[Library]
     ) -> None:
-        self._signature, self._libraries, self._states, self._device = (
-            signature,
-            libraries,
-            states,
-            states.latest.device,
-        )
+        self._signature, self._libraries = signature, libraries
+        self._states, self._device = states, states.latest.device
         self._no_outs = (None,) * len(signature.results)
         self._layout: _Layout | None = None
         self._shortcut: Shortcut | None = None
@@ -68,7 +65,7 @@ class DeviceCalls:
                 return self._call_in(state, inputs, operands, layout, outs, libraries, as_entries)
         state = self._states.on(streams[-1])
         values = self._call_in(state, inputs, operands, layout, outs, libraries, as_entries)
-        if self._is_plain and libraries[-1] is not self._libraries.host:
+        if self._is_plain and isinstance(libraries[-1], DeviceArrays):
             self._shortcut = self._shortcut_for(state, layout, operands, libraries[-1])
         return values
 
@@ -172,7 +169,7 @@ class DeviceCalls:
         )
 
     def _shortcut_for(
-        self, state: StreamState, layout: _Layout, operands: Sequence[Operand], library: Library
+        self, state: StreamState, layout: _Layout, operands: Sequence[Operand], library: DeviceArrays
     ) -> Shortcut | None:
         recording, output = state.executor.recording, layout.outputs[0]
         if recording is None or [length for _, length in recording.results] != [output.length]:

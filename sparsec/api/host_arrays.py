@@ -57,11 +57,6 @@ class HostArrays(Library):
             address = array.ctypes.data
         return None if address % ALIGNMENT else Memory(address, array.nbytes, array)
 
-    def in_place(self, port: Port, value: Any, shape: Shape) -> Memory | None:
-        array = value if type(value) is np.ndarray else self._as_array(port, value)
-        is_stored = type(array) is np.ndarray and array.shape == shape and array.dtype == port.dtype
-        return self.memory(array) if is_stored and array.flags.c_contiguous else None
-
     def _as_array(self, port: Port, value: Any) -> Any:
         if type(value) is float and abs(value) <= _FITS_EVERY_REAL and port.dtype.kind == "f":
             return np.array(value, port.dtype)

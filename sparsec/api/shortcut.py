@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sparsec.api.array_library import Library
+from sparsec.api.device_arrays import DeviceArrays
 from sparsec.api.libraries import Libraries
 from sparsec.api.ports import Port
 from sparsec.api.results import Output, overlaps
@@ -22,7 +22,7 @@ class Shortcut:
         recording: Recording,
         fence: Fence,
         libraries: Libraries,
-        library: Library,
+        library: DeviceArrays,
         inputs: Sequence[tuple[Port, Shape]],
         output: Output,
     ) -> None:

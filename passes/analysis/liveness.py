@@ -9,6 +9,7 @@ from sparsec.ir.node import Node, Tree, TreeT, find, rewrite, walk
 from sparsec.ir.program import Program
 from sparsec.ir.steps import Step, Steps
 from sparsec.ir.storage import Buffer, TensorDecl
+from sparsec.ir.subscripts import RangeCheck
 from sparsec.ir.tensor import Access, Assign, Repeat
 from sparsec.passes.analysis.layouts import result_of
 from sparsec.passes.base import Declined
@@ -32,6 +33,8 @@ def writes(step: Step | Steps) -> Live:
         return frozenset().union(*map(writes, step))
     if isinstance(step, Assign):
         return frozenset({step.target.name})
+    if isinstance(step, RangeCheck):
+        return frozenset()
     if isinstance(step, Repeat):
         return writes(step.body)
     return reads(step) | {statement.target.name for statement in find(step, Assign)}

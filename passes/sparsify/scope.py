@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from sparsec.ir.loop import Load, Range
 from sparsec.ir.node import find, substitute
 from sparsec.ir.scalar import FALSE, ONE, TRUE, ZERO, Expr, all_of, any_of, cast, maximum, minimum
+from sparsec.ir.subscripts import has_room
 from sparsec.ir.support import AllOf, AnyOf, Constraint, Somewhere, Support, required
 from sparsec.ir.tensor import Access, Index
 from sparsec.ir.types import INDEX
@@ -46,7 +47,8 @@ class Scope:
     def element(self, access: Access, subscript_at: Callable[[Expr], Expr]) -> Expr:
         tensor = access.tensor
         if not tensor.is_sparse:
-            return Load(tensor.values, dense_position(tensor, tuple(map(subscript_at, access.subscripts))))
+            position = dense_position(tensor, tuple(map(subscript_at, access.subscripts)))
+            return Load(tensor.values, position, has_room(access))
         cursor = self.cursor(access.pattern)
         return Load(tensor.values, cursor.position, cursor.present) if tensor.stores_values else cursor.present
 

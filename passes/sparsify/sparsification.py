@@ -10,6 +10,7 @@ from sparsec.ir.loop import For, Iterations, Kernel, LevelWalk
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, find, map_children, rewrite_outside
 from sparsec.ir.program import Program
+from sparsec.ir.subscripts import RangeCheck
 from sparsec.ir.tensor import Assign, Index, Repeat
 from sparsec.passes.analysis.nests import map_kernels, reads_coordinates
 from sparsec.passes.base import BadOption, Remarks, SchedulingPass, Stage, option
@@ -60,7 +61,7 @@ class Sparsification(SchedulingPass):
 
     def run(self, program: Program, remarks: Remarks) -> Program:
         statements = find(map_kernels(program.steps, lambda _: ()), Assign)
-        if not statements and not find(program, Repeat):
+        if not statements and not find(program, Repeat) and not find(program, RangeCheck):
             remarks.declined(None, "no statement in index notation is left")
             return program
         self._check_order(statements)

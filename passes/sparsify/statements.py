@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain, groupby
 
 from sparsec.ir.encodings import dense
 from sparsec.ir.node import Node, find, rewrite
 from sparsec.ir.scalar import TRUE, Cast, Const, Expr, Var, unequal
 from sparsec.ir.steps import Branch, Check, Define, Loop, Prepare, Step, Steps
 from sparsec.ir.storage import TensorDecl
+from sparsec.ir.subscripts import RangeCheck
 from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import REPEAT_LABEL, Access, Assign, Index, Repeat, exhaustion_warning
 from sparsec.ir.types import DType, Kind
@@ -54,7 +56,18 @@ class StatementLowering:
     _masks: NumericMasks = field(default_factory=NumericMasks)
 
     def steps(self, steps: Steps) -> Steps:
-        return tuple(lowered for step in steps for lowered in self._step(step))
+        lowered: list[Step] = []
+        for _, group in groupby(steps, type):
+            run = list(group)
+            checks = [step for step in run if isinstance(step, RangeCheck)]
+            lowered += self._range_checks(checks) if checks else chain(*map(self._step, run))
+        return tuple(lowered)
+
+    def _range_checks(self, checks: Sequence[RangeCheck]) -> Steps:
+        from sparsec.passes.sparsify.range_checks import tests_for
+
+        quiet = replace(self, remarks=Remarks(self.remarks.pass_name), ledger=Ledger(), bindings=None)
+        return quiet._nested(tests_for(checks, self.names))
 
     def _step(self, step: Step) -> Steps:
         match step:

@@ -10,9 +10,11 @@ from sparsec.diagnostics import Error, error_at
 from sparsec.frontend import syntax
 from sparsec.frontend.encoding_rules import resolve
 from sparsec.frontend.faults import Faults
+from sparsec.frontend.scatters import require_shape
 from sparsec.frontend.size_arithmetic import Arithmetic
 from sparsec.frontend.slabs import fixed_dimensions, inferred_shape, keeps_pattern, still_stored, stored_elements
 from sparsec.frontend.statement_checker import lower_assignment, lower_condition, lower_count
+from sparsec.frontend.subscripts import counter_range
 from sparsec.frontend.symbols import Scope
 from sparsec.frontend.syntax import (
     Assignment,
@@ -31,13 +33,12 @@ from sparsec.frontend.temporaries import inferred_encoding, outgrown_encodings
 from sparsec.frontend.temporary_types import TemporaryTypes
 from sparsec.ir.control import ZERO_STEP, AssignSlab, Break, ForLoop, IfElse
 from sparsec.ir.encodings import Encoding, dense
-from sparsec.ir.naming import spelled
+from sparsec.ir.naming import is_made_up, spelled
 from sparsec.ir.node import find, walk
 from sparsec.ir.program import Program
 from sparsec.ir.scalar import TRUE, ZERO, Const, Expr, Var, constant
 from sparsec.ir.steps import Step, Steps
 from sparsec.ir.storage import TensorDecl
-from sparsec.ir.support import has_fill
 from sparsec.ir.tensor import Assign, Repeat
 from sparsec.ir.types import INDEX
 
@@ -100,6 +101,11 @@ class _Checker:
         self._labels: Counter[str] = Counter()
         statements = list(syntax.flattened(kernel.body))
         self._assignments = Counter(each.target.name for each in statements if isinstance(each, Assignment))
+        declared = [each for each in (*kernel.arguments, *statements) if isinstance(each, Declaration)]
+        self._scalars = {each.name.name for each in declared if not each.shape}
+        self._scalars |= {
+            each.target.name for each in statements if isinstance(each, Assignment) and not each.target.parts
+        }
         terms = syntax.subterms(term for statement in statements for term in syntax.terms_of(statement))
         self._read_at_offsets = {term.name for term in terms if isinstance(term, Element) and self._has_offset(term)}
 
@@ -108,8 +114,16 @@ class _Checker:
         return self._scope.inferred
 
     def _has_offset(self, element: Element) -> bool:
-        computed = syntax.subterms(at for at in element.subscripts if not isinstance(at, Name))
-        return any(isinstance(term, Name) and term.name not in self._scope.sizes for term in computed)
+        """Whether a subscript is arithmetic on indices and sizes alone."""
+        computed = (list(syntax.subterms([at])) for at in element.subscripts if not isinstance(at, Name))
+        return any(
+            any(isinstance(term, Name) and term.name not in self._scope.sizes for term in terms)
+            and not any(isinstance(term, Element | Name) and self._is_data(term) for term in terms)
+            for terms in computed
+        )
+
+    def _is_data(self, term: Element | Name) -> bool:
+        return isinstance(term, Element) or is_made_up(term.name) or term.name in self._scalars
 
     def program(self) -> Program:
         kernel, scope = self._kernel, self._scope
@@ -191,16 +205,17 @@ class _Checker:
                 case Declaration():
                     self._declare(statement)
                 case Repetition():
-                    steps.append(self._repeat(statement))
+                    steps += self._repeat(statement)
                 case Iteration():
-                    steps.append(self._for(statement))
+                    steps += self._for(statement)
                 case Conditional():
-                    steps.append(self._if(statement))
+                    steps += self._if(statement)
                 case Exit(span):
                     steps.append(Break(span=span))
                 case Assignment(_, Element(_, name)):
                     with self._faults.caught():
-                        steps.append(self._assign(statement))
+                        assign = self._assign(statement)
+                        steps += [*self._scope.take_range_checks(), assign]
                     if name not in self._scope.tensors:
                         self._scope.broken.add(name)
                     self._scope.assigned.add(name)
@@ -224,7 +239,7 @@ class _Checker:
             scope.inferred.add(name)
             scope.tensors[name] = TensorDecl(name, value.type.element, tuple(at.extent for at in indices), encoding)
         target, label = scope.tensors[name], self._label(name)
-        return Assign(target, indices, value, label, target.is_sparse and has_fill(value, indices), span=statement.span)
+        return Assign(target, indices, value, label, target.is_sparse and lowered.has_fill, span=statement.span)
 
     def _label(self, name: str) -> str:
         self._labels[name] += 1
@@ -233,13 +248,14 @@ class _Checker:
     def _assign_slab(self, statement: Assignment) -> AssignSlab:
         name, scope = statement.target.name, self._scope
         if name not in scope.tensors and name not in scope.broken:
+            require_shape(statement.target, scope)
             shape = inferred_shape(statement, self._loops, scope)
             self._check_name(statement.target, len(shape))
             scope.tensors[name] = TensorDecl(name, self._types[name], shape, dense(len(shape)))
         self._start_as_zeros([statement])
         lowered, target = lower_assignment(statement, scope, None), scope.declared(statement.target)
         keeps = target.is_sparse and keeps_pattern(statement, self._stored)
-        drops = target.is_sparse and not keeps and has_fill(lowered.value, lowered.indices)
+        drops = target.is_sparse and not keeps and lowered.has_fill
         label = self._label(name)
         return AssignSlab(target, lowered.subscripts, lowered.value, label, drops, keeps, span=statement.span)
 
@@ -264,7 +280,7 @@ class _Checker:
             scope.uncertain = scope.assigned - certain
         return body
 
-    def _for(self, statement: Iteration) -> ForLoop:
+    def _for(self, statement: Iteration) -> Steps:
         scope, name = self._scope, statement.counter.name
         start: Expr = ZERO
         stop = step = start
@@ -277,17 +293,18 @@ class _Checker:
                 raise error_at(statement.bounds[2].span, ZERO_STEP)
         scope.tensors[name], self._loops[name] = TensorDecl(name, INDEX, (), dense(0)), statement
         scope.assigned.add(name)
+        checks, scope.counters[name] = scope.take_range_checks(), counter_range(start, stop, step, scope)
         body = self._rounds(statement, must_run=False)
         scope.assigned.remove(name)
-        del self._loops[name]
-        return ForLoop(scope.tensors.pop(name), start, stop, step, body, span=statement.span)
+        del self._loops[name], scope.counters[name]
+        return *checks, ForLoop(scope.tensors.pop(name), start, stop, step, body, span=statement.span)
 
-    def _if(self, statement: Conditional) -> IfElse:
+    def _if(self, statement: Conditional) -> Steps:
         scope, stored = self._scope, self._stored
         condition: Expr = TRUE
         with self._faults.caught():
             condition = lower_condition(statement.condition, scope, "if")
-        certain = scope.assigned - scope.uncertain
+        checks, certain = scope.take_range_checks(), scope.assigned - scope.uncertain
         self._stored = [*stored, *stored_elements(statement.condition)]
         if_true = self._block(statement.body)
         certain_if_true = scope.assigned - scope.uncertain
@@ -295,17 +312,19 @@ class _Checker:
         if_false = self._block(statement.otherwise)
         scope.uncertain |= scope.assigned - certain_if_true
         self._stored = still_stored(stored, list(syntax.flattened([statement])))
-        return IfElse(condition, if_true, if_false, span=statement.span)
+        return *checks, IfElse(condition, if_true, if_false, span=statement.span)
 
-    def _repeat(self, statement: Repetition) -> Repeat:
+    def _repeat(self, statement: Repetition) -> Steps:
         scope, condition = self._scope, None
         rounds: Expr = ZERO
         with self._faults.caught():
             rounds = lower_count(statement.count, scope)
+        of_count = scope.take_range_checks()
         with self._faults.caught():
             condition = lower_condition(statement.condition, scope) if statement.condition else None
+        of_condition = scope.take_range_checks()
         body = self._rounds(statement, must_run=isinstance(rounds, Const) and bool(rounds.value) and condition is None)
-        return Repeat(rounds, condition, body, span=statement.span)
+        return *of_count, *of_condition, Repeat(rounds, condition, (*body, *of_condition), span=statement.span)
 
 
 def _with_zeros(steps: Steps, names: set[str]) -> Steps:

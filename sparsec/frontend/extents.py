@@ -44,7 +44,7 @@ def _uses(name: str, terms: Iterable[Term], scope: Scope) -> Iterator[_Use]:
             for dimension, subscript in enumerate(term.subscripts):
                 if isinstance(subscript, Name) and subscript.name == name:
                     yield _Use(term, scope.declared(term), dimension)
-        elif not (isinstance(term, Fold) and term.binds(name)):
+        if not (isinstance(term, Fold) and term.binds(name)):
             yield from _uses(name, term.parts, scope)
 
 

@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from sparsec.diagnostics import error_at
 from sparsec.frontend import limits
 from sparsec.frontend.extents import extent_of
+from sparsec.frontend.polynomials import Polynomial
 from sparsec.frontend.promotion import LOGIC, Demand, Promotion, joined
 from sparsec.frontend.size_arithmetic import Arithmetic
+from sparsec.frontend.subscripts import checked, is_affine
 from sparsec.frontend.symbols import Scope
-from sparsec.frontend.syntax import COMPARISONS, TYPES, Apply, Element, Fold, Literal, Name, Term, subterms
+from sparsec.frontend.syntax import COMPARISONS, TYPES, Apply, Element, Fold, Literal, Name, Term
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.naming import spelled
 from sparsec.ir.scalar import (
@@ -53,6 +55,23 @@ class Lowering:
     """By the names that the spec uses."""
     taken: tuple[str, ...]
     """The names in the IR of all indices that are bound here, hidden ones too."""
+    guards: tuple[Expr, ...] = ()
+    """What holds wherever this is evaluated."""
+
+    def under(self, guard: Expr) -> Lowering:
+        return self if guard == TRUE else replace(self, guards=(*self.guards, guard))
+
+    def subscript(self, term: Term, tensor: TensorDecl, dimension: int) -> Expr:
+        """An `i64` in range. If that depends on data, the scope is given the check to run first."""
+        extent = tensor.shape[dimension]
+        if is_affine(term, self.scope, self.indices):
+            return Arithmetic(self.scope, self.indices).subscript(term, tensor, Polynomial.of(extent))
+        demand = self.types.demand(term)
+        if demand.kind is not Kind.INTEGER:
+            hint = "write floordiv" if isinstance(term, Apply) and term.op == "/" else f"write i64({term.text})"
+            found = self.types.computing_type(demand)
+            raise error_at(term.span, f"a subscript must be an integer, but {term.text} is {found}", hint)
+        return checked(self.value(term, INDEX), term, tensor, extent, self.guards, self.taken, self.scope)
 
     def value(self, term: Term, dtype: DType) -> Expr:
         """`term`, computed in `dtype`, whose kind is no lower than it demands."""
@@ -98,20 +117,13 @@ class Lowering:
     def _leaf(self, term: Name | Element) -> Expr:
         if isinstance(term, Element):
             tensor = self.scope.read(term)
-            return Access(tensor, Arithmetic(self.scope, self.indices).subscripts(term, tensor), span=term.span)
+            subscripts = tuple(self.subscript(at, tensor, dimension) for dimension, at in enumerate(term.subscripts))
+            return Access(tensor, subscripts, span=term.span)
         if term.name in self.indices:
             return self.indices[term.name]
         if term.name in self.scope.sizes:
             return self.scope.sizes[term.name]
         return Access(self.scope.read(term), (), span=term.span)
-
-    def fixed_subscript(self, element: Element, tensor: TensorDecl, dimension: int) -> Expr:
-        """One without indices."""
-        term = element.subscripts[dimension]
-        if any(isinstance(part, Name | Element) and part.name not in self.scope.sizes for part in subterms([term])):
-            return self.value(term, INDEX)
-        line = replace(tensor, shape=(tensor.shape[dimension],))
-        return Arithmetic(self.scope, {}).subscripts(replace(element, subscripts=(term,)), line)[0]
 
     def _operation(self, term: Apply, dtype: DType) -> Expr:
         op, span, first = term.op, term.span, term.operands[0]
@@ -121,8 +133,7 @@ class Lowering:
         if op in ("floordiv", "mod"):
             return Arithmetic(self.scope, self.indices).polynomial(term).expr
         if op == "select":
-            if_true, if_false = (self.value(operand, dtype) for operand in term.operands[1:])
-            return Select(self.truth(first), if_true, if_false, span=span)
+            return self._select(term, dtype)
         if op in ("min", "max"):
             left, right = (self._bound(operand, dtype) for operand in term.operands)
             return Binary(BinaryOp(op), left, right, span=span)
@@ -133,6 +144,11 @@ class Lowering:
         is_complex = op == "abs" and self.types.demand(first).kind is Kind.COMPLEX
         operand = self.value(first, _COMPLEX_OF[dtype.real] if is_complex else dtype)
         return cast(Unary(UnaryOp(op), operand, span=span), dtype)
+
+    def _select(self, term: Apply, dtype: DType) -> Expr:
+        condition, (_, first, second) = self.truth(term.operands[0]), term.operands
+        if_true, if_false = self.under(condition).value(first, dtype), self.under(~condition).value(second, dtype)
+        return Select(condition, if_true, if_false, span=term.span)
 
     def _bound(self, term: Term, dtype: DType) -> Expr:
         """An operand of `min` or `max`. A size that wrapped would be the wrong one to keep."""
@@ -151,8 +167,9 @@ class Lowering:
         limits.INDICES.enforce(len(taken), fold.span)
         inner = replace(self, indices={**self.indices, **bound}, taken=taken)
         counts = dtype is not DType.BOOL and monoid is Monoid.SUM and self.types.demand(fold.body).kind is Kind.BOOL
-        body = cast(inner.truth(fold.body), dtype) if counts else inner.value(fold.body, dtype)
         condition = inner.truth(fold.condition) if fold.condition else TRUE
+        inner = inner.under(condition)
+        body = cast(inner.truth(fold.body), dtype) if counts else inner.value(fold.body, dtype)
         return Reduction(monoid, tuple(bound.values()), body, condition, span=fold.span)
 
     def truth(self, term: Term) -> Expr:
@@ -176,11 +193,12 @@ class Lowering:
                 dtype = _at_least_32_bits(self.scope.read(term).dtype)
             return Binary(BinaryOp.NE, self.value(term, dtype), constant(0, dtype), span=term.span)
         match term:
-            case Apply(span, "select", operands):
-                condition, if_true, if_false = map(self.truth, operands)
-                return Select(condition, if_true, if_false, span=span)
+            case Apply(_, "select"):
+                return self._select(term, DType.BOOL)
             case Apply(span, op, (left, right)):
-                return Binary(_ON_BOOLS[op], self.truth(left), self.truth(right), span=span)
+                first = self.truth(left)
+                rest = self.under({"and": first, "or": ~first}.get(op, TRUE))
+                return Binary(_ON_BOOLS[op], first, rest.truth(right), span=span)
             case Fold(_, monoid):
                 needs_all = monoid in (Monoid.ALL, Monoid.MIN, Monoid.PROD)
                 return self._reduction(term, Monoid.ALL if needs_all else Monoid.ANY, DType.BOOL)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from sparsec.diagnostics import Span, error_at
 from sparsec.frontend.polynomials import Polynomial
 from sparsec.frontend.symbols import Scope
-from sparsec.frontend.syntax import Apply, Element, Literal, Name, Term, subterms
+from sparsec.frontend.syntax import Apply, Literal, Name, Term
 from sparsec.ir.notation import format_expr
 from sparsec.ir.scalar import ZERO, Binary, BinaryOp, Expr, any_of, binary, equal, product
 from sparsec.ir.steps import Check
@@ -32,20 +32,11 @@ class Arithmetic:
         self._require(size, term.span, f"the size {term.text} of {tensor} is {{}}, which is negative", size)
         return size.expr
 
-    def subscripts(self, element: Element, tensor: TensorDecl) -> tuple[Expr, ...]:
-        pairs = zip(element.subscripts, tensor.shape, strict=True)
-        return tuple(self._subscript(term, tensor, Polynomial.of(extent)) for term, extent in pairs)
-
-    def _subscript(self, term: Term, tensor: TensorDecl, extent: Polynomial) -> Expr:
+    def subscript(self, term: Term, tensor: TensorDecl, extent: Polynomial) -> Expr:
         if isinstance(term, Name) and term.name in self.indices:
             return self.indices[term.name]
         subscript = self.polynomial(term)
         used = free_indices(subscript.expr)
-        if used and tensor.is_sparse:
-            hint = f"copy {tensor.name} to a dense temporary, or name an index k and add where k == {term.text}"
-            raise error_at(
-                term.span, f"{tensor.name} is sparse, so its subscripts cannot be computed from indices", hint
-            )
         low, high = _bounds(subscript, term.span)
         message = f"the subscript {term.text} of {tensor.name} reaches {{}}, outside a size of {{}}"
         hint = _RANGE_HINT if used else "subscripts count from 0"
@@ -76,9 +67,7 @@ class Arithmetic:
                 return _extreme(BinaryOp(op), self.polynomial(left), self.polynomial(right))
             case Apply(_, "/" | "floordiv" | "mod" as op, (left, right)):
                 return self._quotient(op, left, right)
-        is_data = any(isinstance(part, Element | Name) and part.name in self.scope.tensors for part in subterms([term]))
-        hint = "it cannot depend on data: to gather, multiply by a sparse matrix" if is_data else None
-        raise error_at(term.span, f"{term.text} is not integer arithmetic on sizes and indices", hint)
+        raise error_at(term.span, f"{term.text} is not integer arithmetic on sizes and indices")
 
     def _quotient(self, op: str, left: Term, right: Term) -> Polynomial:
         dividend, divisor = self.polynomial(left), self.polynomial(right)

@@ -11,13 +11,15 @@ from sparsec.frontend.extents import extent_of
 from sparsec.frontend.implicit_sums import unbound_indices, with_sums
 from sparsec.frontend.lowering import Lowering, converted, fresh_index
 from sparsec.frontend.promotion import Demand, Promotion, as_integers
+from sparsec.frontend.scatters import Scatter, require_shape
 from sparsec.frontend.slabs import fixed_dimensions
 from sparsec.frontend.symbols import Scope
 from sparsec.frontend.syntax import Assignment, Element, Fold, Literal, Name, Term, subterms
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.naming import is_made_up
 from sparsec.ir.node import Node, children
-from sparsec.ir.scalar import Binary, BinaryOp, Cast, Expr, all_of, cast, equal
+from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Expr, all_of, cast, equal
+from sparsec.ir.support import has_fill, reads_padding
 from sparsec.ir.tensor import Access, Index, Reduction, Where
 from sparsec.ir.types import DType, Kind
 
@@ -30,17 +32,25 @@ class Lowered:
     value: Expr
     subscripts: tuple[Expr, ...]
     """The target's: the indices, and among them those that fix a slab."""
+    scatters: bool
+
+    @property
+    def has_fill(self) -> bool:
+        """Whether its zeros are no entries of a sparse target. A scatter's are."""
+        return reads_padding(self.value) if self.scatters else has_fill(self.value, self.indices)
 
 
 def lower_assignment(statement: Assignment, scope: Scope, inferred: DType | None) -> Lowered:
     """`inferred` is the type of a new temporary, if other assignments have a say in it."""
     target, terms = statement.target, statement.right_side
+    require_shape(target, scope)
     if statement.op != "=":
         scope.read(target)
     declared = scope.declared(target) if target.name in scope.tensors or target.name in scope.broken else None
     dtype = declared.dtype if declared else inferred
     types = Promotion(scope, terms, dtype)
-    left, summed = _left_indices(target, scope.values), _summed_indices(statement, scope.values)
+    left = [at for at in target.subscripts if isinstance(at, Name) and at.name not in scope.values]
+    summed = _summed_indices(statement, scope.values)
 
     indices: list[Index] = []
     named: dict[str, Index] = {}
@@ -48,6 +58,8 @@ def lower_assignment(statement: Assignment, scope: Scope, inferred: DType | None
         extent = extent_of(index, (target, *terms) if declared else terms, scope)
         indices.append(fresh_index(index.name, extent, tuple(other.name for other in indices)))
         named.setdefault(index.name, indices[-1])
+    scatter = Scatter.of(statement, scope, named)
+    named = scatter.named if scatter else named
     extents = {index.name: extent_of(index, terms, scope) for index in summed}
 
     term, condition = with_sums(statement.value, statement.condition, summed)
@@ -56,23 +68,31 @@ def lower_assignment(statement: Assignment, scope: Scope, inferred: DType | None
     computing = _computing_type(term, statement, dtype, types)
     # A new temporary counts as a declared one would, so that declaring or returning it changes no condition.
     types = Promotion(scope, terms, dtype or computing)
-    lowering = Lowering(scope, types, extents, named, tuple(index.name for index in indices))
-    subscripts: list[Expr] = [*indices]
-    for dimension in fixed_dimensions(target, scope.values):
-        subscripts.insert(dimension, lowering.fixed_subscript(target, scope.declared(target), dimension))
+    lowering = Lowering(scope, types, extents, named, tuple(dict.fromkeys([*named, *(at.name for at in indices)])))
+    fixed = {
+        dimension: lowering.subscript(target.subscripts[dimension], scope.declared(target), dimension)
+        for dimension in fixed_dimensions(target, scope.values)
+    }
+    holds = lowering.truth(condition) if condition else TRUE
+    lowering = lowering.under(holds)
     value = lowering.value(term, computing)
-    if dtype and statement.op == "=":
+    if dtype and statement.op == "=" and not scatter:
         value = _with_identity_of(dtype, value)
     guards = [equal(named[at.name], index) for at, index in zip(left, indices, strict=True) if is_made_up(index.name)]
-    guards += [lowering.truth(condition)] if condition else []
-    if guards:
+    guards += [holds] if condition else []
+    if scatter:
+        indices, value = scatter.lowered(lowering, indices, guards, value)
+    elif guards:
         value = Where(all_of(guards), value, span=statement.span)
+    subscripts: list[Expr] = [*indices]
+    for dimension, subscript in fixed.items():
+        subscripts.insert(dimension, subscript)
     if declared and statement.op != "=":
         op = BinaryOp.OR if value.type is DType.BOOL else BinaryOp(statement.op[0])
         old = Access(declared, tuple(subscripts), span=target.span)
         value = Binary(op, cast(old, value.type), value, span=statement.span)
     value = _shallow(_stored(value, dtype) if dtype else value, statement.span)
-    return Lowered(tuple(indices), value, tuple(subscripts))
+    return Lowered(tuple(indices), value, tuple(subscripts), bool(scatter))
 
 
 def with_written_sums(statement: Assignment, sizes: Collection[str]) -> tuple[Term, Term | None]:
@@ -81,20 +101,10 @@ def with_written_sums(statement: Assignment, sizes: Collection[str]) -> tuple[Te
 
 
 def _summed_indices(statement: Assignment, sizes: Collection[str]) -> list[Name]:
-    left = _left_indices(statement.target, sizes)
+    left = unbound_indices([statement.target], sizes)
     summed = unbound_indices(statement.right_side, {*sizes, *(index.name for index in left)})
     _check_limits(statement.right_side, [*left, *summed], statement.span)
     return summed
-
-
-def _left_indices(target: Element, values: Collection[str]) -> list[Name]:
-    fixed = fixed_dimensions(target, values)
-    moving = [subscript for dimension, subscript in enumerate(target.subscripts) if dimension not in fixed]
-    for subscript in moving:
-        if not isinstance(subscript, Name):
-            hint = f"to change only some elements, write y[k] = select(k == {subscript.text}, e, y[k])"
-            raise error_at(subscript.span, "a subscript on the left must be an index", hint)
-    return [subscript for subscript in moving if isinstance(subscript, Name)]
 
 
 def _check_limits(terms: Sequence[Term], indices: list[Name], span: Span) -> None:

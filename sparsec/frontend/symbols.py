@@ -11,6 +11,7 @@ from sparsec.ir.notation import format_expr
 from sparsec.ir.scalar import Expr
 from sparsec.ir.steps import Check
 from sparsec.ir.storage import TensorDecl
+from sparsec.ir.subscripts import RangeCheck
 from sparsec.wording import counted
 
 _FOREIGN_CONSTANTS = {"True": "true", "False": "false", "Inf": "inf", "INF": "inf", "infinity": "inf", "NaN": "nan"}
@@ -35,6 +36,14 @@ class Scope:
     """The temporaries that the spec does not declare."""
     whole: set[str] = field(default_factory=set)
     """Inferred temporaries that only ever hold whole numbers."""
+    counters: dict[str, tuple[Expr | None, Expr | None]] = field(default_factory=dict)
+    """The least and the greatest value of each enclosing loop's counter, where sizes tell them."""
+    range_checks: list[RangeCheck] = field(default_factory=list)
+
+    def take_range_checks(self) -> tuple[RangeCheck, ...]:
+        """What must run before the expressions that were lowered since the last call."""
+        taken, self.range_checks = tuple(self.range_checks), []
+        return taken
 
     @property
     def values(self) -> set[str]:
@@ -97,5 +106,4 @@ class Scope:
         if index.name in self.sizes:
             raise error_at(index.span, f"{index.name} is a size, so it cannot be an index", "rename the index")
         if self.scalar(index.name):
-            hint = f"a subscript cannot depend on data: name an index k, and add where k == {index.name}"
-            raise error_at(index.span, f"{index.name} is a scalar, so it cannot be an index", hint)
+            raise error_at(index.span, f"{index.name} is a scalar, so it cannot be an index", "rename the index")

@@ -38,6 +38,7 @@ from sparsec.ir.notation import format_call, format_declaration, format_element,
 from sparsec.ir.program import Program
 from sparsec.ir.scalar import ONE, TRUE, Expr, Var
 from sparsec.ir.steps import Alias, Allocate, Branch, Check, Define, Loop, Prepare, Read, Release, Step
+from sparsec.ir.subscripts import RangeCheck
 from sparsec.ir.tensor import Assign, Repeat
 from sparsec.ir.types import INDEX
 from sparsec.ir.variables import defined_in
@@ -212,6 +213,10 @@ def _simple_step(node: Node) -> str | None:
             return f"define {scalar.name} = {format_expr(value)}"
         case Read(scalar, buffer, index):
             return f"read {scalar.name} = {buffer.name}[{format_expr(index)}]"
+        case RangeCheck(_, subscript, extent, guard):
+            return f"check {format_expr(subscript)} in 0..{format_expr(extent)}" + f" where {format_expr(guard)}" * (
+                guard != TRUE
+            )
         case Check(condition, message, values):
             return f"check {format_expr(condition)} else {listed((message, *values))}"
         case Analyse():

@@ -148,4 +148,8 @@ def has_fill(value: Expr, indices: tuple[Index, ...]) -> bool:
     """Whether the zeros of a value over these indices are no entries: it is dense along one, or has padding."""
     region = support(value)
     is_dense = region != NOWHERE and not sparse_indices(region).issuperset(indices)
-    return is_dense or any(access.tensor.encoding.is_padded for access in sparse_patterns(value))
+    return is_dense or reads_padding(value)
+
+
+def reads_padding(value: Expr) -> bool:
+    return any(access.tensor.encoding.is_padded for access in sparse_patterns(value))

@@ -35,6 +35,7 @@ from sparsec.ir.program import Program
 from sparsec.ir.scalar import Binary, Cast, Const, Select, Var
 from sparsec.ir.steps import PROCESSORS, Branch, Loop, Release, Step, Steps
 from sparsec.ir.storage import Buffer, Space, TensorDecl
+from sparsec.ir.subscripts import RangeCheck
 from sparsec.ir.tensor import Assign, Index, Reduction
 from sparsec.ir.tiles import Cooperative
 from sparsec.ir.type_rules import type_fault
@@ -198,7 +199,7 @@ class _Verifier:
                 with self.over(indices, step):
                     self.use_parts(step, step.place)
                 self.provide(target)
-            case AssignSlab():
+            case AssignSlab() | RangeCheck():
                 with self.over(step.indices, step):
                     self.use_parts(step, step.place)
             case SparseBlocks():

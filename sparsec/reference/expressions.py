@@ -14,10 +14,10 @@ import numpy as np
 
 from sparsec.ir import scalar
 from sparsec.ir.monoids import Monoid
-from sparsec.ir.node import unexpected
+from sparsec.ir.node import find, unexpected
 from sparsec.ir.scalar import ONE, TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, Var
 from sparsec.ir.tensor import Access, Index, Reduction, Stored, Where, ZeroFilled, free_indices
-from sparsec.ir.types import INDEX
+from sparsec.ir.types import INDEX, Kind
 from sparsec.memory import require_memory
 from sparsec.reference import gaps, operations
 from sparsec.reference.fast_products import contracted, two_sides
@@ -25,6 +25,7 @@ from sparsec.reference.patterns import Pattern, grouped
 from sparsec.reference.points import NEVER, ORIGIN, Deferred, Linear, Listed, Lister, Needs, Points, either, indices_of
 from sparsec.reference.presence import deciders, is_equation, is_everywhere, keeps_zero
 from sparsec.reference.reductions import Reducer, Tally
+from sparsec.reference.subscripts import element, preimage
 from sparsec.reference.tables import Table
 from sparsec.reference.values import EXACT, YES, Values, wide, zero
 from sparsec.tensor import Array
@@ -79,7 +80,7 @@ class Evaluator:
             case Index(name):
                 return Values(frame.coordinates(name))
             case Access(tensor, subscripts):
-                return self.tensors[tensor.name].at([self.values(each, frame).value for each in subscripts])
+                return element(self.tensors[tensor.name], subscripts, [self.values(at, frame) for at in subscripts])
             case Stored(access):
                 listed = self.values(access, frame).present
                 return Values(listed, present=listed)
@@ -123,12 +124,7 @@ class Evaluator:
             case Const(value):
                 return NEVER if value == 0 else ()
             case Access(tensor, subscripts):
-                table = self.tensors[tensor.name]
-                listed = [subscripts[dimension] for dimension in table.listed]
-                if not tensor.is_sparse or any(free_indices(each) and not isinstance(each, Index) for each in listed):
-                    return ()
-                point = tuple(each.name if isinstance(each, Index) else self.number(each) for each in listed)
-                return (Listed(table.pattern, point),)
+                return self._entries(self.tensors[tensor.name], subscripts) if tensor.is_sparse else ()
             case Stored(access):
                 return self.needs(access)
             case Unary(op, operand) if keeps_zero(op):
@@ -151,6 +147,32 @@ class Evaluator:
                 )
         return ()
 
+    def _entries(self, table: Table, subscripts: Sequence[Expr]) -> Needs:
+        listed = [subscripts[dimension] for dimension in table.listed]
+        if not all(map(self._is_exact, listed)):
+            return ()
+        if all(isinstance(each, Index) or not free_indices(each) for each in listed):
+            point = tuple(each.name if isinstance(each, Index) else int(self.scalar(each).value) for each in listed)
+            return (Listed(table.pattern, point),)
+        indices = [index for each in listed for index in free_indices(each)]
+        if len(set(indices)) < len(indices) or any(
+            self._volume(free_indices(at)) > _LARGEST_DENSE >> 3 for at in listed
+        ):
+            return ()
+        names = tuple(index.name for index in indices)
+
+        def resolve() -> Listed:
+            maps = [self.table(each, free_indices(each)).densified().values.value[0] for each in listed]
+            return Listed(preimage(table.pattern, maps), names)
+
+        return (Deferred(names, resolve),)
+
+    def _is_exact(self, integer: Expr) -> bool:
+        """Whether no rounding has a say in it."""
+        tables = (self.tensors[access.tensor.name] for access in find(integer, Access))
+        has_reals = any(part.type.element.kind >= Kind.REAL for part in find(integer, Expr))
+        return not has_reals and not any(table.values.error.any() for table in tables)
+
     def _truth_needs(self, condition: Expr) -> Needs:
         match condition:
             case Binary(BinaryOp.AND, left, right):
@@ -162,7 +184,16 @@ class Evaluator:
                 if slopes := {name: slope for name, slope in (_slopes(gap) or {}).items() if abs(slope) == 1}:
                     names = tuple(index.name for index in free_indices(gap))
                     return (Linear(names, slopes, lambda points: self.values(gap, Frame(points, {})).value),)
-        return self.needs(condition)
+        return self.needs(condition) + self._solved(condition)
+
+    def _solved(self, condition: Expr) -> Needs:
+        """An index that equals something without it, as in a scatter."""
+        match condition:
+            case Binary(BinaryOp.EQ, Index() as index, other) | Binary(BinaryOp.EQ, other, Index() as index):
+                if index not in free_indices(other) and self._is_exact(other):
+                    names, gap = (*(each.name for each in free_indices(other)), index.name), index - other
+                    return (Linear(names, {index.name: 1}, lambda points: self.values(gap, Frame(points, {})).value),)
+        return ()
 
     def _visit_needs(self, reduction: Reduction) -> Needs:
         """A reduction that tells zero from nothing must visit every point of its condition, or else count the rest."""

@@ -81,5 +81,5 @@ def is_everywhere(expr: Expr, is_condition: bool = False) -> bool:
         case Select(condition, if_true, if_false):
             return (is_everywhere(condition, True) and is_everywhere(if_true)) or is_everywhere(if_false)
         case Reduction(Monoid.SUM | Monoid.ANY, _, body, condition):
-            return is_everywhere(condition, True) and is_everywhere(body)
+            return not expr.needs_a_term and is_everywhere(condition, True) and is_everywhere(body)
     return True

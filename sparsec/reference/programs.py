@@ -21,11 +21,13 @@ from sparsec.ir.program import Program
 from sparsec.ir.scalar import Cast, Expr, Var
 from sparsec.ir.steps import Check, Steps
 from sparsec.ir.storage import TensorDecl
+from sparsec.ir.subscripts import RangeCheck
 from sparsec.ir.tensor import Assign, Repeat
 from sparsec.ir.types import DType, Kind
 from sparsec.reference.expected import Expected, Listing, precision_of, typical
 from sparsec.reference.expressions import Evaluator
 from sparsec.reference.fast_products import may_regroup
+from sparsec.reference.ranges import check_range
 from sparsec.reference.stored import assigned, given, keeps_only_nonzeros, padded
 from sparsec.reference.tables import Table, aligned
 from sparsec.reference.values import EXACT, Values, distance, magnitude, rounding
@@ -161,6 +163,9 @@ class _Run:
                 case Check(condition, message, values):
                     if not scalar.evaluate(condition, self.sizes):
                         raise error_at(step.span, message.format(*(scalar.evaluate(at, self.sizes) for at in values)))
+                case RangeCheck():
+                    if not self.noise:
+                        check_range(step, self._evaluator(state))
                 case Assign(target):
                     state = state | {target.name: self._disturbed(self._assigned(step, state))}
                 case Repeat():

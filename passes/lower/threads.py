@@ -35,18 +35,8 @@ def own_chunk(code: Builder, chunk: Expr | int, count: Expr) -> Range:
 
 
 @contextmanager
-def each_by_tasks(out: StepBuilder, hint: str, count: Expr) -> Iterator[tuple[Builder, Expr]]:
-    """A kernel that does the same little work for each of `count` elements."""
-    with (
-        out.kernel(hint, Grid(ceil_div(count, WORTH_A_TASK))) as code,
-        code.loop("e", own_chunk(code, WORTH_A_TASK, count)) as element,
-    ):
-        yield code, element
-
-
-@contextmanager
 def each_by_threads(out: StepBuilder, hint: str, count: Expr) -> Iterator[tuple[Builder, Expr]]:
-    """The same with a thread for each."""
+    """A kernel with a thread for each of `count` elements."""
     with out.kernel(hint, Grid(ceil_div(count, BLOCK_THREADS), BLOCK_THREADS)) as code:
         element = code.let("e", BLOCK * BLOCK_THREADS + THREAD)
         with code.when(element < count):

@@ -1,7 +1,7 @@
 """A `Workspace` on the CPU: Gustavson's algorithm, with a table for each thread.
 
 Threads claim batches of rows of about equal cost. A table has a slot for every coordinate if setting those up is
-no more than the work to do, and is hashed if not.
+no more than the work to do, and is hashed if not. Where the tables would outgrow the operands, fewer threads take part.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from functools import partial
 
 from sparsec.ir.loop import Body, For, Grid, Load, Range, Search, Set, Store, Update, load_index
 from sparsec.ir.monoids import Monoid
-from sparsec.ir.node import Node, Tree, rewrite
+from sparsec.ir.node import Node, Tree, find, rewrite
 from sparsec.ir.primitives import Insert, Refill, Workspace
 from sparsec.ir.scalar import TRUE, ZERO, Expr, Var, cast, ceil_div, maximum, minimum
 from sparsec.ir.steps import Allocate, Steps
@@ -33,22 +33,30 @@ ALWAYS_DENSE = 1 << 16
 """Tables with this many slots in all take no time to set up."""
 WIDEST_DENSE = 1 << 25
 """Beyond this, searching a bitmap for a row's coordinates can take longer than hashing and sorting them."""
+_SLOTS_A_KEY = 8
+"""With their totals, so many dense slots take less memory than a hash table does for one key."""
+_ALWAYS_ROOM = 4 << 20
 
 
 def build_rows_on_cpu(out: StepBuilder, step: Workspace) -> None:
     plan = _Plan.of(out, step)
     out.add(Allocate(step.starts, step.rows + 1))
+    longest = minimum(out.longest(plan.costs, step.rows, holds_starts=True), step.extent)
 
-    def build(make_table: Callable[[], DenseTable | HashTable]) -> Steps:
+    def build(nbytes: Expr, make_table: Callable[[Expr], DenseTable | HashTable]) -> Steps:
         with out.nested() as steps:
-            _count(plan, table := make_table())
+            fitted = plan.with_room_for(nbytes)
+            _count(fitted, table := make_table(fitted.threads))
             allocate_result(out, step)
-            _fill(plan, table)
+            _fill(fitted, table)
         return tuple(steps)
 
-    is_dense = plan.affords_dense & (step.extent <= WIDEST_DENSE) & (step.rows <= DenseTable.MOST_ROWS)
-    dense = partial(DenseTable, out, plan.threads, step.extent)
-    out.add(*first_that_holds([(is_dense, partial(build, dense)), (TRUE, partial(build, plan.hash_table))]))
+    dense_bytes, hashed_bytes = step.extent * DenseTable.SLOT_BYTES, longest * HashTable.KEY_BYTES
+    fits = (step.extent <= WIDEST_DENSE) & (step.rows <= DenseTable.MOST_ROWS)
+    is_dense = fits & (plan.affords_dense | (step.extent <= longest * _SLOTS_A_KEY))
+    dense = partial(build, dense_bytes, lambda threads: DenseTable(out, threads, step.extent))
+    hashed = partial(build, hashed_bytes, lambda threads: HashTable(out, threads, plan.bound, longest))
+    out.add(*first_that_holds([(is_dense, dense), (TRUE, hashed)]))
 
 
 def refill_rows(out: StepBuilder, step: Refill) -> None:
@@ -60,8 +68,8 @@ def refill_rows(out: StepBuilder, step: Refill) -> None:
 
     def refill(is_dense: bool) -> Steps:
         with out.nested() as steps:
-            totals = _Totals.of(plan, step.extent if is_dense else longest, step.values)
-            with plan.each_row("refill_rows") as (code, row):
+            fitted, totals = plan.with_totals(step.extent if is_dense else longest, step.values)
+            with fitted.each_row("refill_rows") as (code, row):
                 start, stop = (code.let("bound", load_index(step.starts, row + end)) for end in (0, 1))
 
                 def insert(entry: Insert) -> None:
@@ -117,9 +125,23 @@ class _Plan:
         """A bound on the row's length."""
         return minimum(Load(self.costs, row + 1) - Load(self.costs, row), self.step.extent)
 
-    def hash_table(self) -> HashTable:
-        longest = self.out.longest(self.costs, self.step.rows, holds_starts=True)
-        return HashTable(self.out, self.threads, self.bound, minimum(longest, self.step.extent))
+    def with_room_for(self, nbytes: Expr, result_bytes: Expr = ZERO) -> _Plan:
+        """With only as many threads as can have so much each, within the size of the operands and the result."""
+        owners = (buffer.owner for buffer in find(self.step.body, Buffer))
+        operands = dict.fromkeys(owner.tensor for owner in owners if owner)
+        sizes = (length * buffer.element.bytes for each in operands for buffer, length in each.buffers().items())
+        most = maximum(sum(sizes, result_bytes), _ALWAYS_ROOM) // maximum(nbytes, 1)
+        return replace(self, threads=self.out.define("threads", maximum(minimum(self.threads, most), 1)))
+
+    def with_totals(self, count: Expr, values: Buffer) -> tuple[_Plan, _Totals]:
+        step, dtype = self.step, total_type(self.step.monoid, values.element).element
+        result_bytes = step.total * (step.coordinates.element.bytes + values.element.bytes)
+        fitted = self.with_room_for(count * dtype.bytes, result_bytes)
+        slots = per_thread(self.out, "totals", fitted.threads, count, dtype, zeroed=step.monoid.ignores_zeros)
+        if not step.monoid.ignores_zeros:
+            with self.out.kernel("reset_totals", Grid(fitted.threads)) as code, code.loop("slot", count) as slot:
+                code.add(slots.store(slot, step.monoid.identity(dtype)))
+        return fitted, _Totals(slots, step.monoid, values)
 
     @contextmanager
     def each_row(self, hint: str) -> Iterator[tuple[Builder, Var]]:
@@ -147,7 +169,7 @@ def _count(plan: _Plan, table: DenseTable | HashTable) -> None:
 
 def _fill(plan: _Plan, table: DenseTable | HashTable) -> None:
     step = plan.step
-    totals = step.values and _Totals.of(plan, table.slots, step.values)
+    plan, totals = plan.with_totals(table.slots, step.values) if step.values else (plan, None)
     with plan.each_row("fill_rows") as (code, row):
         start, stop = (code.let("bound", Load(step.starts, row + end)) for end in (0, 1))
 
@@ -175,22 +197,10 @@ class _Totals:
     monoid: Monoid
     values: Buffer
 
-    @staticmethod
-    def of(plan: _Plan, count: Expr, values: Buffer) -> _Totals:
-        monoid = plan.step.monoid
-        dtype = total_type(monoid, values.element).element
-        slots = per_thread(plan.out, "totals", plan.threads, count, dtype, zeroed=monoid.ignores_zeros)
-        if not monoid.ignores_zeros:
-            with plan.out.kernel("reset_totals", Grid(plan.threads)) as code, code.loop("slot", count) as slot:
-                code.add(slots.store(slot, monoid.identity(dtype)))
-        return _Totals(slots, monoid, values)
-
     def add(self, slot: Expr, entry: Insert) -> Update:
         buffer = self.slots.buffer
         return Update(buffer, self.slots.first + slot, self.monoid, cast(entry.value, buffer.element))
 
     def take(self, slot: Expr, position: Expr) -> Body:
-        total = cast(self.slots.load(slot), self.values.element)
-        return Store(self.values, position, total), self.slots.store(
-            slot, self.monoid.identity(self.slots.buffer.element)
-        )
+        total, identity = self.slots.load(slot), self.monoid.identity(self.slots.buffer.element)
+        return Store(self.values, position, cast(total, self.values.element)), self.slots.store(slot, identity)

@@ -81,7 +81,7 @@ class DenseTable:
     A long row has a bit for each coordinate, and a summary with a bit for each word in use, which need no sorting.
     """
 
-    MOST_ROWS = (1 << 31) - 1
+    MOST_ROWS, SLOT_BYTES = (1 << 31) - 1, 4
 
     def __init__(self, out: StepBuilder, threads: Expr, extent: Expr) -> None:
         self.slots = extent
@@ -151,6 +151,8 @@ def _take_bits(code: Builder, words: Part, word: Expr) -> Iterator[Expr]:
 
 class HashTable:
     """Linear probing among stamped slots. `bound` limits a row's length, and `longest` is the greatest it gets."""
+
+    KEY_BYTES = (2 * 2 * _ROOM + 1) * INDEX.bytes
 
     def __init__(self, out: StepBuilder, threads: Expr, bound: Callable[[Expr], Expr], longest: Expr) -> None:
         self.slots = longest * (2 * _ROOM)  # A power of two may be nearly twice what is asked for.

@@ -1,5 +1,7 @@
 """Sparse products, against SciPy and NumPy. The matrices are shaped to reach each kind of workspace."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -156,6 +158,21 @@ def test_cost_follows_the_entries(target, encoding, side):
     result = product(A=spread(small), B=spread(small))
     np.testing.assert_array_equal(result.coords, spread(small @ small).coords)
     np.testing.assert_array_equal(result.data, spread(small @ small).values)
+
+
+@pytest.mark.parametrize("columns", [1 << 17, 1 << 26], ids=["dense", "hashed"])
+def test_the_tables_of_many_threads_are_no_larger_than_the_matrices(monkeypatch, columns):
+    monkeypatch.setenv("SPARSEC_NUM_THREADS", "32")
+    left, used = scipy.sparse.csr_array(np.ones((100, 600))), np.arange(100, dtype="i4") * (columns // 100)
+    right = scipy.sparse.csr_array((np.ones(60_000), np.tile(used, 600), np.arange(601) * 100), (600, columns))
+    product = sparsec.compile(spec(), target="cpu")
+    product(A=left[:1], B=right[:, :1])
+    tracemalloc.start()
+    result = product(A=left, B=right)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 16 << 20
+    assert result.indices.tolist() == 100 * used.tolist() and np.all(result.data == 600)
 
 
 def test_results_that_pass_their_widths_are_errors():

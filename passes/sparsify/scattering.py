@@ -8,12 +8,12 @@ from dataclasses import replace
 from sparsec.ir.encodings import dense
 from sparsec.ir.loop import Iterations, Load, Store, Update
 from sparsec.ir.monoids import Monoid
-from sparsec.ir.scalar import FALSE, ONE, TRUE, Expr, cast, product
+from sparsec.ir.scalar import FALSE, TRUE, Expr, cast, lift, product
 from sparsec.ir.steps import Allocate, Define, Steps
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.support import sparse_patterns
-from sparsec.ir.tensor import Index, Reduction, free_indices
-from sparsec.ir.types import INDEX
+from sparsec.ir.tensor import Access, Index, Reduction, free_indices
+from sparsec.ir.types import INDEX, DType
 from sparsec.passes.analysis.regions import constraints_in
 from sparsec.passes.schedule.wide_totals import LONGEST_CHAIN, can_drift, total_type
 from sparsec.passes.sparsify.emitter import Emitter, with_zeros
@@ -68,8 +68,15 @@ def scatter(steps: StepBuilder, plan: Plan, reduction: Reduction, totals: Buffer
 def include_gaps(steps: StepBuilder, plan: Plan, reduction: Reduction) -> None:
     """After a scatter, bring a zero to each element that has had fewer terms than there are points."""
     statement, target = plan.statement, plan.statement.target
+    region = plan.region
+    is_few = (
+        isinstance(region, Access)
+        and set(region.subscripts) == set(plan.outer)
+        and region.tensor.encoding.position_width <= 32
+        and not region.tensor.encoding.is_padded
+    )
     with steps.prepare():
-        terms = replace(target, name=steps.names.fresh("terms"), dtype=INDEX)
+        terms = replace(target, name=steps.names.fresh("terms"), dtype=DType.U32 if is_few else INDEX)
         counts = _count_terms(steps, plan, reduction, statement.indices, terms)
     with steps.for_each("include_gaps", target.value_count) as (code, place):
         code.add(Store(target.values, place, with_zeros(reduction, Load(target.values, place), Load(counts, place))))
@@ -108,7 +115,7 @@ def _count_terms(
 
         def count(scope: Scope) -> None:
             place = dense_position(counts, tuple(scope.point[index] for index in indices))
-            code.add(Update(counts.values, place, Monoid.SUM, ONE))
+            code.add(Update(counts.values, place, Monoid.SUM, lift(1, counts.dtype)))
 
         nest = Nest(code, plan.region, sparse_patterns(plan.uses), _iterations(plan, reduction))
         nest.visit(Scope(), [index for index in plan.outer if index in (*indices, *reduction.indices)], count)

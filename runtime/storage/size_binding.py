@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sparsec.diagnostics import Error
@@ -19,8 +19,13 @@ class Sizes:
     values: dict[str, int] = field(default_factory=dict)
     _witnesses: dict[str, str] = field(default_factory=dict)
 
-    def copy(self) -> Sizes:
-        return Sizes(dict(self.values), dict(self._witnesses))
+    def including(self, given: Iterable[tuple[str, int]]) -> Sizes:
+        """A copy that has these too."""
+        sizes = Sizes(dict(self.values), dict(self._witnesses))
+        for name, value in given:
+            if sizes.values.setdefault(name, value) != value:
+                raise Error(f"size {name} {self._origin(name)}, so it cannot be {value}")
+        return sizes
 
     def bind(self, decl: TensorDecl, shape: Shape) -> None:
         """Learn from an operand's shape, or raise if it contradicts its declaration or what is known."""
@@ -32,15 +37,17 @@ class Sizes:
                     raise Error(f"{decl.name} has shape {shape}, but its dimension {dimension} must have size {fixed}")
             elif declared.name not in self.values:
                 self.values[declared.name], self._witnesses[declared.name] = extent, witness
-            elif (known := self.values[declared.name]) != extent:
-                other = self._witnesses.get(declared.name)
-                first = f"is {known} in {other}," if other else f"was given as {known},"
-                raise Error(f"size {declared.name} {first} but is {extent} in {witness}")
+            elif self.values[declared.name] != extent:
+                raise Error(f"size {declared.name} {self._origin(declared.name)}, but is {extent} in {witness}")
 
     def require(self, names: Collection[str]) -> None:
         if missing := set(names) - self.values.keys():
             name = min(missing)
-            raise Error(f"no input gives the size {name}; set it with --size {name}=... or sizes={{'{name}': ...}}")
+            raise Error(f"no input gives the size {name}; set it with --size {name}=... or {name}=... in the call")
+
+    def _origin(self, name: str) -> str:
+        known, witness = self.values[name], self._witnesses.get(name)
+        return f"is {known} in {witness}" if witness else f"was given as {known}"
 
 
 def check_rank(decl: TensorDecl, shape: Shape) -> None:

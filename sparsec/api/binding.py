@@ -56,12 +56,14 @@ class Binding:
 
     def bind(self, inputs: Mapping[str, Any], ports: Mapping[str, Port], program: Binding | None = None) -> Binding:
         """With `program`, which is of the same spec and has only its constants bound, go on in that one."""
-        self.signature.check_names(inputs, ports)
+        given = self.signature.sizes_among(inputs, ports)
         if program is not None:
             return self._moved_to(program).bind(inputs, ports)
-        sizes, bound, operands = self._sizes.copy(), dict(self._bound), []
+        sizes, bound, operands = self._sizes.including(given), dict(self._bound), []
         scalars: dict[str, int] = {}
         for name, value in inputs.items():
+            if name not in ports:
+                continue
             port, library = ports[name], self._libraries.of(value, name)
             library.refuse_capture()
             holder, packed = library.pack(port, value, is_kept=True)

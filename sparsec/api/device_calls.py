@@ -13,7 +13,7 @@ from sparsec.api.libraries import Libraries
 from sparsec.api.overlap import check_apart
 from sparsec.api.results import Output, Results
 from sparsec.api.shortcut import Shortcut
-from sparsec.api.signature import Signature
+from sparsec.api.signature import GivenSizes, Signature
 from sparsec.api.stream_states import StreamState, StreamStates
 from sparsec.diagnostics import Error
 from sparsec.runtime.storage.packing import Packed
@@ -65,7 +65,7 @@ class DeviceCalls:
                 return self._call_in(state, inputs, operands, layout, outs, libraries, as_entries)
         state = self._states.on(streams[-1])
         values = self._call_in(state, inputs, operands, layout, outs, libraries, as_entries)
-        if self._is_plain and isinstance(libraries[-1], DeviceArrays):
+        if self._is_plain and isinstance(libraries[-1], DeviceArrays) and len(inputs) == len(operands):
             self._shortcut = self._shortcut_for(state, layout, operands, libraries[-1])
         return values
 
@@ -111,10 +111,9 @@ class DeviceCalls:
 
     def accept(self, inputs: Mapping[str, Any]) -> tuple[list[Operand], _Layout, list[Library]]:
         """Validate and pack a call's inputs. The last of the libraries is the one for its results."""
-        if inputs.keys() != self._signature.arguments.keys():
-            self._signature.refuse(inputs)
+        given = () if inputs.keys() == self._signature.arguments.keys() else self._signature.sizes_of_call(inputs)
         operands, libraries = [], [self._default_library]
-        key: list[object] = []
+        key: list[object] = [given]
         for name, port in self._signature.arguments.items():
             value = inputs[name]
             library = self._libraries.of(value, name)
@@ -124,7 +123,7 @@ class DeviceCalls:
             if library is not libraries[-1] and library is not self._libraries.host:
                 libraries = self._ending_with(library, libraries)
         if self._layout is None or self._layout.key != key:
-            self._layout = self._lay_out(key, operands)
+            self._layout = self._lay_out(key, operands, given)
         return operands, self._layout, libraries
 
     @contextmanager
@@ -161,8 +160,8 @@ class DeviceCalls:
             libraries[:] = self._ending_with(library, libraries)
         return outs
 
-    def _lay_out(self, key: list[Any], operands: Sequence[Operand]) -> _Layout:
-        sized = self._signature.sized([packed.shape for _, packed in operands])
+    def _lay_out(self, key: list[Any], operands: Sequence[Operand], given: GivenSizes) -> _Layout:
+        sized = self._signature.sized([packed.shape for _, packed in operands], given)
         counts = {name: count for _, packed in operands for name, count in packed.counts.items()}
         return _Layout(
             key, [name for _, packed in operands for name in packed.arrays], sized.scalars | counts, sized.outputs

@@ -11,7 +11,7 @@ import numpy as np
 from sparsec.api.libraries import Libraries
 from sparsec.api.overlap import check_apart
 from sparsec.api.results import Output
-from sparsec.api.signature import Signature
+from sparsec.api.signature import GivenSizes, Signature
 from sparsec.api.stream_states import StreamState
 from sparsec.runtime.executor.host_executor import HostExecutor
 from sparsec.runtime.storage.dense import Shape
@@ -35,8 +35,8 @@ class HostCalls:
         sized, words_for = lru_cache(_LAYOUTS)(signature.sized), executor.executable.layout
 
         @lru_cache(_LAYOUTS)
-        def layout(shapes: tuple[Shape, ...], *values: int) -> tuple[bytes, list[Output]]:
-            found = sized(shapes)
+        def layout(shapes: tuple[Shape, ...], given: GivenSizes, *values: int) -> tuple[bytes, list[Output]]:
+            found = sized(shapes, given)
             return words_for(signature.buffers, found.scalars | dict(zip(counts, values, strict=True))), found.outputs
 
         self._layout = layout
@@ -56,8 +56,7 @@ class HostCalls:
 
     def accept(self, inputs: Mapping[str, Any]) -> tuple[tuple[Array, ...], bytes, list[Output]]:
         """Validate and pack. Gives what `HostExecutor.call` takes, and the results' shapes."""
-        if inputs.keys() != self._names:
-            self._signature.refuse(inputs)
+        given = () if inputs.keys() == self._names else self._signature.sizes_of_call(inputs)
         arrays: list[Array] = []
         shapes, counts = [], []
         for port in self._ports:
@@ -75,7 +74,7 @@ class HostCalls:
                 arrays.append(array if array.flags.aligned else array.copy())
             for name in port.counts:
                 counts.append(packed.counts[name])
-        return tuple(arrays), *self._layout(tuple(shapes), *counts)
+        return tuple(arrays), *self._layout(tuple(shapes), given, *counts)
 
     def _lacks_pattern(self, flats: Mapping[str, Any]) -> bool:
         for name in self._patterns:  # noqa: SIM110 - a generator would double the cost.

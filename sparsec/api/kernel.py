@@ -15,6 +15,7 @@ from sparsec.api.cache import Artefact
 from sparsec.api.libraries import Libraries
 from sparsec.api.ports import Port
 from sparsec.api.resident import ResidentCall
+from sparsec.api.signature import by_name
 from sparsec.api.stream_states import StreamState
 from sparsec.diagnostics import Error
 from sparsec.forking import delaying_fork, is_abandoned, mend_after_fork
@@ -68,14 +69,13 @@ class Kernel:
     def __call__(self, /, *unnamed: Any, out: Any = None, **inputs: Any) -> Any:
         """The result, or a tuple of several. `out` takes a dense result, or is a tuple of arrays and Nones."""
         if unnamed:
-            raise Error(f"arguments go by name, as in {self._signature('=...')}")
+            inputs = by_name(self._binding.manifest.name, self._binding.signature.arguments, unnamed, inputs)
         results = self._locked(self._binding.call, inputs, out)
         return results[0] if len(results) == 1 else tuple(results)
 
     def bind(self, /, *unnamed: Any, **inputs: Any) -> Kernel:
-        """A kernel without these arguments. A snapshot of each is packed, analysed and uploaded now."""
-        if unnamed:
-            raise Error("arguments go by name, as in bind(A=...)")
+        """A kernel without these arguments and sizes. A snapshot of each operand is packed, analysed and uploaded now."""
+        inputs = by_name(self.manifest.name, self._binding.signature.arguments, unnamed, inputs)
         program = self.variant_for(inputs)
         bound = object.__new__(Kernel)
         vars(bound).update(vars(self), _lock=threading.RLock(), _variant=None if program else self._variant)
@@ -86,7 +86,7 @@ class Kernel:
     def update(self, /, *unnamed: Any, **inputs: Any) -> None:
         """Give bound arguments new values: for a sparse one, a value an entry, in the order first given."""
         if unnamed:
-            raise Error("arguments go by name, as in update(A=...)")
+            raise Error("update takes its arguments by name, as in update(A=...)")
         self._locked(self._binding.update, inputs)
 
     def entries(self, /, **inputs: Any) -> dict[str, Tensor | Array]:
@@ -127,7 +127,8 @@ class Kernel:
 
     def __repr__(self) -> str:
         results = ", ".join(decl.name for decl in self.manifest.results)
-        return f"<sparsec.Kernel {self._signature()} -> ({results}) on {self.target}>"
+        arguments = ", ".join(self._binding.signature.arguments)
+        return f"<sparsec.Kernel {self.manifest.name}({arguments}) -> ({results}) on {self.target}>"
 
     def _load(self, manifest: Manifest, code: bytes) -> Binding:
         """The program, with its constants bound."""
@@ -151,9 +152,6 @@ class Kernel:
             if isinstance(fault, MemoryError):
                 raise OutOfMemory(f"{self.manifest.name} ran out of memory") from None
             raise
-
-    def _signature(self, suffix: str = "") -> str:
-        return f"{self.manifest.name}({', '.join(name + suffix for name in self._binding.signature.arguments)})"
 
 
 def _known_sizes(manifest: Manifest, given: Mapping[str, int]) -> Sizes:

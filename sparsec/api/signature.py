@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from functools import cached_property
+from numbers import Integral
+from typing import Any
 
 from sparsec.api.ports import Port
 from sparsec.api.results import Output
@@ -14,6 +16,9 @@ from sparsec.runtime.executor.formulas import formula
 from sparsec.runtime.storage.dense import Shape
 from sparsec.runtime.storage.size_binding import Sizes
 from sparsec.shapes import MAX_EXTENT
+from sparsec.wording import counted
+
+GivenSizes = tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)
@@ -32,8 +37,14 @@ class Signature:
         self.buffers = [name for port in self.arguments.values() for name in port.buffers]
         """The names of the arguments' buffers."""
 
-    def sized(self, shapes: Sequence[Shape]) -> Sized:
-        sizes = self.sizes.copy()
+    @cached_property
+    def _size_names(self) -> list[str]:
+        """A tensor may be named like a size, and then the name means the tensor."""
+        tensors = {*self.arguments, *self._bound}
+        return [name for name in self.manifest.size_names() if name not in tensors]
+
+    def sized(self, shapes: Sequence[Shape], given: GivenSizes) -> Sized:
+        sizes = self.sizes.including(given)
         for port, shape in zip(self.arguments.values(), shapes, strict=True):
             sizes.bind(port.decl, shape)
         sizes.require(self.manifest.sizes)
@@ -51,20 +62,47 @@ class Signature:
                 raise Error(f"out cannot take {port.name}, which is sparse")
         return outs
 
-    def refuse(self, inputs: Mapping[str, Any]) -> NoReturn:
-        """For a call whose names are not those of the arguments."""
-        self.check_names(inputs, self.arguments)
-        missing = [name for name in self.arguments if name not in inputs]
-        raise Error(f"{self.manifest.name} needs a value for {listed(missing)}")
+    def sizes_of_call(self, inputs: Mapping[str, Any]) -> GivenSizes:
+        """For a call whose names are not just those of the arguments."""
+        given = self.sizes_among(inputs, self.arguments)
+        if len(inputs) - len(given) < len(self.arguments):
+            missing = [name for name in self.arguments if name not in inputs]
+            raise Error(f"{self.manifest.name} needs a value for {listed(missing)}")
+        return given
 
-    def check_names(self, inputs: Mapping[str, Any], ports: Mapping[str, Port]) -> None:
-        for name in inputs:
+    def sizes_among(self, inputs: Mapping[str, Any], ports: Mapping[str, Port]) -> GivenSizes:
+        """Each name that is no port's has to be a size's."""
+        given = []
+        for name, value in inputs.items():
             if name in self._bound:
                 is_argument = any(decl.name == name for decl in self.manifest.arguments)
                 raise Error(f"{name} is {'bound already; use update' if is_argument else 'compiled in'}")
-            if name not in ports:
-                hint = did_you_mean(name, list(ports)) or f"it takes {listed(list(ports))}"
+            if name in ports:
+                continue
+            if name not in self._size_names:
+                sizes = f", and the sizes {listed(self._size_names)}" if self._size_names else ""
+                hint = did_you_mean(name, list(ports)) or f"it takes {listed(list(ports))}{sizes}"
                 raise Error(f"{self.manifest.name} has no argument {name}; {hint}")
+            given.append((name, checked_size(name, value)))
+        return tuple(given)
+
+
+def by_name(kernel: str, names: Collection[str], unnamed: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+    """As in Python, values without a name go to the first arguments."""
+    if len(unnamed) > len(names):
+        takes = f"{counted(len(names), 'argument')} ({listed(list(names))})"
+        raise Error(f"{kernel} takes {takes}, but was given {len(unnamed)} by position; sizes and out go by name")
+    inputs = dict(zip(names, unnamed), **named)  # noqa: B905
+    if len(inputs) < len(unnamed) + len(named):
+        twice = next(name for name in names if name in named)
+        raise Error(f"{twice} is given both by position and by name; {kernel} takes {listed(list(names))}")
+    return inputs
+
+
+def checked_size(name: str, value: Any) -> int:
+    if not (type(value) is int or isinstance(value, Integral)) or not 0 <= int(value) <= MAX_EXTENT:
+        raise Error(f"size {name} must be an integer from 0 to 2^63 - 1, not {value!r:.80}")
+    return int(value)
 
 
 def listed(names: Sequence[str]) -> str:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from sparsec.ir.control import AssignSlab
 from sparsec.ir.node import Node, Tree, TreeT, find, rewrite, walk
 from sparsec.ir.program import Program
 from sparsec.ir.steps import Step, Steps
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.subscripts import RangeCheck
 from sparsec.ir.tensor import Access, Assign, Repeat
+from sparsec.passes.analysis.factors import is_flag
 from sparsec.passes.analysis.layouts import result_of
 from sparsec.passes.base import Declined
 
@@ -31,7 +33,7 @@ def reads(tree: Tree) -> Live:
 def writes(step: Step | Steps) -> Live:
     if isinstance(step, tuple):
         return frozenset().union(*map(writes, step))
-    if isinstance(step, Assign):
+    if isinstance(step, Assign | AssignSlab):
         return frozenset({step.target.name})
     if isinstance(step, RangeCheck):
         return frozenset()
@@ -68,6 +70,8 @@ def live_before(steps: Sequence[Step], live: Live) -> Live:
         match step:
             case Assign(target):
                 live = live - {target.name} | reads(step) if target.name in live else live
+            case Repeat(count, None, body) if is_flag(count):
+                live |= live_before(body, live) | reads(count)
             case Repeat(count):
                 live = live_between_rounds(step, live) | reads(count)
             case _:
@@ -76,6 +80,9 @@ def live_before(steps: Sequence[Step], live: Live) -> Live:
 
 
 def live_between_rounds(repeat: Repeat, live: Live) -> Live:
+    """Those that matter after a round."""
+    if is_flag(repeat.count) and repeat.condition is None:
+        return live
     live |= reads(repeat.condition or ())
     while not (needed := live_before(repeat.body, live)) <= live:
         live |= needed

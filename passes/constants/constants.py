@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from sparsec.ir.control import targets_in
 from sparsec.ir.encodings import BlockOf, Diagonal, Encoding, dense, in_order
-from sparsec.ir.node import find
 from sparsec.ir.program import Program
 from sparsec.ir.scalar import Cast, Const, Expr
 from sparsec.ir.steps import Steps
 from sparsec.ir.storage import TensorDecl
-from sparsec.ir.tensor import Access, Assign
+from sparsec.ir.tensor import Access
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.analysis.liveness import live_at_end, reads
 from sparsec.passes.builder import Names
@@ -32,7 +32,7 @@ class Constants:
 
     def __init__(self, program: Program) -> None:
         self.program, self.names = program, Names(program)
-        assigned = {statement.target for statement in find(program, Assign)}
+        assigned = set(targets_in(program))
         self._data = {tensor: data for tensor, data in program.constants.items() if tensor not in assigned}
         self._origins: dict[TensorDecl, tuple[TensorDecl, Array]] = {}
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sparsec.diagnostics import SourceError, did_you_mean, error_at
+from sparsec.ir.program import Program
 from sparsec.passes.base import Pass, SchedulingPass, Stage
 from sparsec.passes.constants.specialize_pattern import SpecializePattern, When
 from sparsec.passes.gpu.compress_indices import CompressIndices
@@ -22,6 +23,7 @@ from sparsec.passes.manager.registry import (
 from sparsec.passes.manager.sparsifier import HANDED_ON, Sparsifier
 from sparsec.passes.nvidia.gpu_target import GpuTarget
 from sparsec.passes.sparsify.sparsification import Sparsification
+from sparsec.passes.tensor.lower_control import LowerControl, has_control
 from sparsec.passes.tensor.repack.repack import Repack
 
 _ENABLE_LIBGEN = "enable-gpu-libgen"
@@ -56,6 +58,14 @@ def plan_pipeline(text: str | None, backend: str, *, complete: bool, may_bind: b
     for kind in _left_undone(planned, backend) if complete else ():
         _insert(planned, Planned(kind(optional=True)))
     return tuple(planned)
+
+
+def with_control_lowered(plan: Plan, program: Program) -> Plan:
+    """With `lower-control` before the first pass that needs it, if the program does and the string has not said so."""
+    place = next((place for place, each in enumerate(plan) if each.pass_.name not in LowerControl.after), None)
+    if place is None or isinstance(plan[place].pass_, LowerControl) or not has_control(program):
+        return plan
+    return *plan[:place], Planned(LowerControl(optional=True)), *plan[place:]
 
 
 def format_plan(plan: Plan) -> str:

@@ -17,6 +17,7 @@ from sparsec.passes.gpu.join_kernels import JoinKernels
 from sparsec.passes.gpu.lower_to_threads import LowerToThreads
 from sparsec.passes.gpu.sparse_gpu_codegen import SparseGpuCodegen
 from sparsec.passes.gpu.sparse_vectorization import GpuVectorization
+from sparsec.passes.lower.copy_on_write import CopyOnWrite
 from sparsec.passes.lower.flush_sums import FlushSums
 from sparsec.passes.lower.lower_boxes import LowerBoxes
 from sparsec.passes.lower.lower_levels import LowerLevels
@@ -35,6 +36,7 @@ from sparsec.passes.tensor.fills.fill_values import FillValues
 from sparsec.passes.tensor.fuse import Fuse
 from sparsec.passes.tensor.inline_products import InlineProducts
 from sparsec.passes.tensor.lookups.lookups import Lookups
+from sparsec.passes.tensor.lower_control import LowerControl
 from sparsec.passes.tensor.repack.repack import Repack
 from sparsec.passes.tiles.pipeline import Pipeline
 from sparsec.passes.tiles.promote import Promote
@@ -76,22 +78,22 @@ BACKENDS = {
         "a GPU",
         SparseGpuCodegen,
         (
-            *(GpuTarget, InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
+            *(GpuTarget, LowerControl, InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
             *(Frontiers, Fuse, GpuLibgen, SpecializePattern, Repack, Lookups),
             *(Sparsification, Tile, JoinKernels, SparseGpuCodegen, GpuVectorization, Promote, Tensorize, Pipeline),
             *(LowerBoxes, LowerEntries, PrimitivesToBlocks, TilesToPtx, LowerToThreads),
-            *(FlushSums, CompressIndices, LowerLevels, SharePreparations, NarrowIndices, ReleaseBuffers),
+            *(FlushSums, CompressIndices, LowerLevels, SharePreparations, CopyOnWrite, NarrowIndices, ReleaseBuffers),
         ),
     ),
     "host": Backend(
         "the CPU",
         SparseCpuCodegen,
         (
-            *(InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
+            *(LowerControl, InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
             *(Frontiers, Fuse, SpecializePattern, Repack, Lookups),
             *(Sparsification, Tile, SparseCpuCodegen, CpuVectorization, Promote, Tensorize, Pipeline),
             *(LowerBoxes, PrimitivesToTasks, TilesToTasks),
-            *(FlushSums, LowerLevels, ReleaseBuffers),
+            *(FlushSums, LowerLevels, CopyOnWrite, ReleaseBuffers),
         ),
     ),
 }

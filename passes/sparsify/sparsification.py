@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from sparsec.diagnostics import did_you_mean
+from sparsec.ir.control import CONTROL_LABEL
 from sparsec.ir.loop import For, Iterations, Kernel, LevelWalk
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, find, map_children, rewrite_outside
@@ -73,7 +74,12 @@ class Sparsification(SchedulingPass):
 
         bindings = Bindings(program, remarks, self.bound)
         lowering = StatementLowering(Names(program), remarks, planner_for, program.declared, bindings)
-        steps = lowering.steps(program.steps)
+        steps = program.steps
+        if any(statement.label == CONTROL_LABEL for statement in statements):
+            from sparsec.passes.sparsify.host_scalars import with_host_scalars
+
+            steps = with_host_scalars(steps, lowering.names)
+        steps = lowering.steps(steps)
         for label, account in lowering.ledger.closed().items():
             remarks.costs[label] = str(account)
             if account.sweep:

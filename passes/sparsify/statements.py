@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, groupby
 
+from sparsec.ir.control import AssignSlab, IfElse, targets_in
 from sparsec.ir.encodings import dense
 from sparsec.ir.node import Node, find, rewrite
 from sparsec.ir.scalar import TRUE, Cast, Const, Expr, Var, unequal
@@ -14,7 +15,7 @@ from sparsec.ir.steps import Branch, Check, Define, Loop, Prepare, Step, Steps
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.subscripts import RangeCheck
 from sparsec.ir.support import sparse_patterns
-from sparsec.ir.tensor import REPEAT_LABEL, Access, Assign, Index, Repeat, exhaustion_warning
+from sparsec.ir.tensor import REPEAT_LABEL, Access, Assign, Index, Reduction, Repeat, exhaustion_warning
 from sparsec.ir.types import DType, Kind
 from sparsec.passes.analysis.layouts import dense_extents, result_of, temporary
 from sparsec.passes.base import Remarks
@@ -57,6 +58,10 @@ class StatementLowering:
 
     def steps(self, steps: Steps) -> Steps:
         lowered: list[Step] = []
+        if any(isinstance(step, AssignSlab) for step in steps):
+            from sparsec.passes.sparsify.slabs import with_slabs_computed_in_place
+
+            steps = with_slabs_computed_in_place(steps)
         for _, group in groupby(steps, type):
             run = list(group)
             checks = [step for step in run if isinstance(step, RangeCheck)]
@@ -73,14 +78,17 @@ class StatementLowering:
         match step:
             case Assign():
                 return self._statement(step)
+            case AssignSlab():
+                return self._slab(step)
             case Fused():
                 return self._fused(step)
             case Check() | Define():
                 return (step,)
+            case IfElse(condition, body):  # Unlike a branch between variants, it is accounted for as if it ran.
+                return (Branch(condition, self._nested(body)),)
             case Repeat() | Branch() | Loop() | Prepare():
                 # What the step assigns may or may not have changed, at its start as well as after it.
-                assigned = [statement.target for statement in find(step, Assign)]
-                self._forget(*assigned)
+                self._forget(*targets_in(step))
                 return self._repeat(step) if isinstance(step, Repeat) else (self._compound(step),)
         self._like, self._masks = {}, NumericMasks()
         return (step,)
@@ -121,6 +129,18 @@ class StatementLowering:
             self.ledger.enter(each, Complexity(Cost.of(*swept_shape(each) or ())))
         members = ("the repeat's condition" if each.label == REPEAT_LABEL else each.label for each in statements)
         self.remarks.applied(fused.label, f"one kernel for {', '.join(members)}")
+        return steps.steps
+
+    def _slab(self, slab: AssignSlab) -> Steps:
+        from sparsec.passes.sparsify.slabs import write_slab
+
+        steps = StepBuilder(self.names, slab.label)
+        write_slab(steps, slab)
+        self._forget(slab.target)
+        if not slab.target.is_sparse:
+            ranges = (*slab.indices, *(index for each in find(slab.value, Reduction)[:1] for index in each.indices))
+            whole = Assign(slab.target, slab.whole_indices, slab.value, slab.label, span=slab.span)
+            self.ledger.enter(whole, Complexity(Cost.of(*(index.extent for index in ranges))))
         return steps.steps
 
     def _forget(self, *tensors: TensorDecl) -> None:

@@ -36,9 +36,10 @@ from sparsec.ir.encodings import Encoding, dense
 from sparsec.ir.naming import is_made_up, spelled
 from sparsec.ir.node import find, walk
 from sparsec.ir.program import Program
-from sparsec.ir.scalar import TRUE, ZERO, Const, Expr, Var, constant
+from sparsec.ir.scalar import TRUE, ZERO, Const, Expr, Var, constant, equal
 from sparsec.ir.steps import Step, Steps
 from sparsec.ir.storage import TensorDecl
+from sparsec.ir.subscripts import RangeCheck
 from sparsec.ir.tensor import Assign, Repeat
 from sparsec.ir.types import INDEX
 
@@ -283,14 +284,17 @@ class _Checker:
     def _for(self, statement: Iteration) -> Steps:
         scope, name = self._scope, statement.counter.name
         start: Expr = ZERO
-        stop = step = start
+        stop, step, span = start, start, statement.bounds[2].span
         with self._faults.caught():
             if spelled(name) in scope.values:
                 what = "a size" if spelled(name) in scope.sizes else "a scalar"
                 raise error_at(statement.counter.span, f"{spelled(name)} is {what}, so it cannot be a counter too")
             start, stop, step = (lower_count(bound, scope, "range") for bound in statement.bounds)
             if step == ZERO:
-                raise error_at(statement.bounds[2].span, ZERO_STEP)
+                raise error_at(span, ZERO_STEP)
+            if not isinstance(step, Const):  # As for a subscript that has no room, wherever it is 0.
+                message = f"the step of a range is {{}}, and must not be {{}} ({span})"
+                scope.range_checks.append(RangeCheck((), step, ZERO, equal(step, 0), message, (), name, span=span))
         scope.tensors[name], self._loops[name] = TensorDecl(name, INDEX, (), dense(0)), statement
         scope.assigned.add(name)
         checks, scope.counters[name] = scope.take_range_checks(), counter_range(start, stop, step, scope)

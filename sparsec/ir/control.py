@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sparsec.ir.node import Form, Place
+from sparsec.ir.node import Form, Place, Tree, walk
 from sparsec.ir.scalar import Expr
 from sparsec.ir.steps import Step, Steps
 from sparsec.ir.storage import TensorDecl
-from sparsec.ir.tensor import Index
+from sparsec.ir.tensor import Assign, Index
 
 ZERO_STEP = "the step of a range must not be 0"
+
+CONTROL_LABEL = "repeat.control"
+"""The label of the statements that `lower-control` writes for counters and conditions."""
+
 
 
 @dataclass(frozen=True)
 class ForLoop(Step, place=Place.STATEMENT, last_form=Form.TENSOR):
     """`body` for each value of Python's `range`, whose `i64` arguments have no free index and are evaluated once.
 
-    `counter` is an `i64` scalar that only the body reads, and that nothing assigns.
+    `counter` is an `i64` scalar that only the body reads, and that nothing assigns. The step is not 0.
     """
 
     counter: TensorDecl
@@ -56,6 +60,8 @@ class AssignSlab(Step, place=Place.STATEMENT, last_form=Form.TENSOR):
     label: str
     drops_zeros: bool = False
     keeps_pattern: bool = False
+    is_copy: bool = False
+    """Whether `lower-control` has moved the work to a statement of its own, so that this only writes in place."""
 
     @property
     def indices(self) -> tuple[Index, ...]:
@@ -71,3 +77,8 @@ class AssignSlab(Step, place=Place.STATEMENT, last_form=Form.TENSOR):
     def fixed(self) -> dict[int, Expr]:
         """The other subscripts, by dimension."""
         return {dimension: at for dimension, at in enumerate(self.subscripts) if not isinstance(at, Index)}
+
+
+def targets_in(tree: Tree) -> list[TensorDecl]:
+    """The tensor of each assignment, whole or to a slab."""
+    return [node.target for node in walk(tree) if isinstance(node, Assign | AssignSlab)]

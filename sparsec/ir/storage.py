@@ -41,6 +41,11 @@ class Buffer(Node, place=Place.HOST | Place.KERNEL):
         """What remarks and options call it: its tensor, as the spec spells that."""
         return spelled(self.owner.tensor.name) if self.owner else self.name
 
+    @property
+    def is_shared(self) -> Var:
+        """Before an update in place: 0 if no other name, and no `Prepare`, can see this memory."""
+        return Var(f"{self.name}.shared")
+
 
 @dataclass(frozen=True)
 class TensorDecl:

@@ -157,6 +157,8 @@ class Repeat(Step, place=Place.STATEMENT, last_form=Form.TENSOR):
     count: Expr
     condition: Expr | None
     body: Steps
+    warns: bool = True
+    """Whether it does if the rounds run out while the condition holds."""
 
 
 def unfilled(value: Expr) -> Expr:
@@ -172,7 +174,7 @@ def anywhere(condition: Expr) -> Expr:
 
 def exhaustion_warning(repeat: Repeat) -> str:
     place = f"the repeat in line {repeat.span.line}" if repeat.span else "a repeat"
-    return f"{place} ran out of rounds while its condition still held"
+    return f"{place} ran out of rounds while its condition still held" * repeat.warns
 
 
 def free_indices(node: Node) -> tuple[Index, ...]:

@@ -1,20 +1,22 @@
 """Runs a program's statements in order.
 
 Error bounds that are carried through an iteration such as conjugate gradients soon say nothing, while the true error
-stays small. So a `repeat` also runs a few times with each statement's result disturbed by that statement's own bound,
+stays small. So a loop also runs a few times with each statement's result disturbed by that statement's own bound,
 and how far those runs stray limits the bound.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, partial, reduce
 
 import numpy as np
 
 from sparsec.diagnostics import Error, error_at
 from sparsec.ir import scalar
+from sparsec.ir.control import AssignSlab, Break, ForLoop, IfElse, targets_in
 from sparsec.ir.encodings import Encoding
 from sparsec.ir.node import find, unexpected
 from sparsec.ir.program import Program
@@ -28,12 +30,13 @@ from sparsec.reference.expected import Expected, Listing, precision_of, typical
 from sparsec.reference.expressions import Evaluator
 from sparsec.reference.fast_products import may_regroup
 from sparsec.reference.ranges import check_range
-from sparsec.reference.stored import assigned, given, keeps_only_nonzeros, padded
+from sparsec.reference.stored import assigned, assigned_slab, given, keeps_only_nonzeros, padded
 from sparsec.reference.tables import Table, aligned
 from sparsec.reference.values import EXACT, Values, distance, magnitude, rounding
 from sparsec.tensor import Array, Tensor
 
 State = dict[str, Table]
+Loop = Repeat | ForLoop
 
 _DISTURBED_RUNS = 3
 _STRAY_FACTOR = 8
@@ -70,7 +73,7 @@ def evaluate(
         return with_padding()[name]
 
     def scale(name: str) -> float:
-        if find(program.steps, Repeat):
+        if find(program.steps, Repeat) or find(program.steps, ForLoop):
             return max(typical(state[name].values.value) for state in early())
         return _small_input([start[tensor.name] for tensor in operands if tensor.dtype.kind >= Kind.REAL])
 
@@ -121,11 +124,20 @@ def _sizes(program: Program, data: Mapping[str, Tensor | Array], sizes: Mapping[
 
 @dataclass(frozen=True)
 class _Outcome:
-    """The states before and after a loop's last round."""
+    """The states before a loop's last round but one, and before and after its last."""
 
+    earlier: State
     before: State
     after: State
     rounds: int
+    is_left: bool
+
+
+@dataclass
+class _Left(Exception):
+    """A `break`."""
+
+    state: State
 
 
 @dataclass(frozen=True)
@@ -139,6 +151,11 @@ class _Run:
     noise: np.random.Generator | None = None
     leans: bool = False
     """Whether the noise pushes every value away from zero, as roundings that add up would."""
+    path: list[bool] = field(default_factory=list)
+    """Collects which way each `if` went."""
+    flips: bool = False
+    """Whether an `if` that rounding could flip goes the other way."""
+    is_in_loop: bool = False
 
     def _evaluator(self, state: State) -> Evaluator:
         return Evaluator(state, self.sizes, self.doubts)
@@ -149,8 +166,17 @@ class _Run:
                 table = padded(table, encoding) if _rank(encoding) == tensor.rank else table
         return table
 
-    def _assigned(self, statement: Assign, state: State) -> Table:
-        table = assigned(statement, self._evaluator(state).table(statement.value, statement.indices))
+    def _assigned(self, statement: Assign | AssignSlab, state: State) -> Table:
+        evaluator, target = self._evaluator(state), statement.target
+        table = evaluator.table(statement.value, statement.indices)
+        if isinstance(statement, Assign):
+            table = assigned(statement, table)
+        else:
+            old = state[target.name]
+            fixed = {dimension: int(evaluator.scalar(at).value) for dimension, at in statement.fixed.items()}
+            if self.noise and not all(0 <= at < old.shape[dimension] for dimension, at in fixed.items()):
+                return old
+            table = assigned_slab(statement, table, old, fixed)
         if statement.drops_zeros or keeps_only_nonzeros(statement.target):
             value, error, _, _ = table.values
             if ((error > 0) & (magnitude(value) <= error)).any():
@@ -166,9 +192,13 @@ class _Run:
                 case RangeCheck():
                     if not self.noise:
                         check_range(step, self._evaluator(state))
-                case Assign(target):
+                case Assign(target) | AssignSlab(target):
                     state = state | {target.name: self._disturbed(self._assigned(step, state))}
-                case Repeat():
+                case IfElse():
+                    state = self._branch(step, state)
+                case Break():
+                    raise _Left(state)
+                case Repeat() | ForLoop():
                     state = self._loop(step, state).after if self.noise else self._bounded_loop(step, state)
                 case _:
                     unexpected(step)
@@ -184,39 +214,90 @@ class _Run:
             value = np.where(np.isfinite(error) & (error > 0), value + direction * error, value)
         return table.with_values(Values(value, EXACT, present))
 
-    def _test(self, loop: Repeat, state: State) -> Values:
-        return self._evaluator(state).scalar(loop.condition or scalar.TRUE)
+    def _branch(self, branch: IfElse, state: State) -> State:
+        holds = self._evaluator(state).scalar(branch.condition)
+        is_taken = bool(holds.value) != (self.flips and bool(holds.error))
+        self.path.append(is_taken)
+        taken, other = (branch.if_true, branch.if_false) if is_taken else (branch.if_false, branch.if_true)
+        if holds.error and self.flips:
+            self.doubts.add(branch.condition)
+        if not holds.error or self.is_in_loop:
+            return self.steps(taken, state)
+        self.doubts.add(branch.condition)
+        after = self.steps(taken, state)
+        with suppress(Error):
+            return _reaching_all(after, self.steps(other, state))
+        return after
 
-    def _loop(self, loop: Repeat, state: State, most: float = np.inf) -> _Outcome:
-        outcome, count = _Outcome(state, state, 0), min(int(self._evaluator(state).scalar(loop.count).value), most)
-        while outcome.rounds < count and self._test(loop, outcome.after).value:
-            outcome = _Outcome(outcome.after, self.steps(loop.body, outcome.after), outcome.rounds + 1)
+    def _test(self, loop: Loop, state: State) -> Values:
+        return self._evaluator(state).scalar((isinstance(loop, Repeat) and loop.condition) or scalar.TRUE)
+
+    def _turns(self, loop: Loop, state: State) -> range:
+        bounds = (loop.count,) if isinstance(loop, Repeat) else (loop.start, loop.stop, loop.step)
+        # Only a disturbed run, which checks nothing, gets here with a step of 0.
+        *ends, step = (int(self._evaluator(state).scalar(bound).value) for bound in bounds)
+        return range(*ends, step or 1) if ends else range(step)
+
+    def _round(self, loop: Loop, turn: int, state: State) -> tuple[State, bool]:
+        """And whether it ended in a `break`."""
+        if isinstance(loop, ForLoop):
+            state = state | {loop.counter.name: Table.dense((), Values(np.asarray(turn, np.int64)))}
+        try:
+            return replace(self, is_in_loop=True).steps(loop.body, state), False
+        except _Left as left:
+            return left.state, True
+
+    def _loop(self, loop: Loop, state: State, most: float = np.inf) -> _Outcome:
+        outcome = _Outcome(state, state, state, 0, False)
+        for turn in self._turns(loop, state):
+            if outcome.is_left or outcome.rounds >= most or not self._test(loop, outcome.after).value:
+                break
+            after, is_left = self._round(loop, turn, outcome.after)
+            outcome = _Outcome(outcome.before, outcome.after, after, outcome.rounds + 1, is_left)
         return outcome
 
-    def _bounded_loop(self, loop: Repeat, state: State) -> State:
-        outcome = self._loop(loop, state, self.most_rounds)
-        targets = {assign.target.name: assign.target.dtype for assign in find(loop, Assign)}
+    def _bounded_loop(self, loop: Loop, state: State) -> State:
+        outcome = (plain := replace(self, path=[]))._loop(loop, state, self.most_rounds)
+        self.path.extend(plain.path)
+        targets = {target.name: target.dtype for target in targets_in(loop)}
         if self.most_rounds <= 1 or all(table.values.is_exact for table in outcome.after.values()):
             return outcome.after
-        others = []
+        others, agree = [], True
         for seed in range(_DISTURBED_RUNS):
-            run = replace(self, noise=np.random.default_rng(seed), leans=seed == 0)
+            run = replace(self, noise=np.random.default_rng(seed), leans=seed == 0, path=[], flips=False)
             start = {name: run._disturbed(table) for name, table in state.items()}
             others.append(run._loop(loop, start, most=outcome.rounds * 1.5 + 4))
-        agree = all(other.rounds == outcome.rounds for other in others)
+            agree &= others[-1].rounds == outcome.rounds and run.path == plain.path
         before = _limited(outcome.before, [other.before for other in others], targets, agree)
         after = _limited(outcome.after, [other.after for other in others], targets, agree)
         # Where rounding could flip the last tests, a correct program may run one round fewer or one more.
+        turns = self._turns(loop, state)
         neighbours = [before] if outcome.rounds and self._test(loop, before).error else []
-        if self._test(loop, after).error and outcome.rounds < self._evaluator(state).scalar(loop.count).value:
-            neighbours.append(self.steps(loop.body, outcome.after))
+        if not outcome.is_left and self._test(loop, after).error and turns[outcome.rounds :]:
+            neighbours.append(self._round(loop, turns[outcome.rounds], outcome.after)[0])
+        if outcome.rounds and find(loop.body, IfElse) and not self.flips:
+            earlier = _limited(outcome.earlier, [other.earlier for other in others], targets, agree)
+            for start, left in ((earlier, outcome.rounds - 2), (before, outcome.rounds - 1))[outcome.rounds < 2 :]:
+                neighbours += self._otherwise(loop, turns[left : outcome.rounds + 1], start)
         if neighbours or not agree:
-            self.doubts.add(loop.count)
-        for neighbour in neighbours:
-            after |= {
-                name: _reaching(after[name], neighbour[name]) for name in targets if name in after and name in neighbour
-            }
-        return after
+            self.doubts.add(scalar.TRUE)
+        return reduce(_reaching_all, neighbours, after)
+
+    def _otherwise(self, loop: Loop, turns: range, state: State) -> list[State]:
+        """Where these rounds end if each `if` of the first that rounding could flip goes the other way."""
+        flipped = replace(self, flips=True, path=[], doubts=set())
+        with suppress(Error):
+            state, is_left = flipped._round(loop, turns[0], state)
+            for turn in turns[1:] if flipped.doubts else ():
+                if not is_left and self._test(loop, state).value:
+                    state, is_left = replace(flipped, flips=False)._round(loop, turn, state)
+            return [state] if flipped.doubts else []
+        return []
+
+
+def _reaching_all(state: State, other: State) -> State:
+    changed = (name for name in state.keys() & other.keys() if state[name] is not other[name])
+    return state | {name: _reaching(state[name], other[name]) for name in changed}
 
 
 def _limited(state: State, others: list[State], targets: Mapping[str, DType], rounds_agree: bool) -> State:

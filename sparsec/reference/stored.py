@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
+from sparsec.ir.control import AssignSlab
 from sparsec.ir.encodings import BlockOf, Diagonal, Encoding, Whole, WithinBlock
 from sparsec.ir.formats import Dense
 from sparsec.ir.storage import TensorDecl
@@ -14,6 +16,7 @@ from sparsec.ir.tensor import Assign
 from sparsec.ir.types import DType, Kind
 from sparsec.memory import require_memory
 from sparsec.reference.patterns import Pattern, grouped
+from sparsec.reference.slabs import with_elements, with_entries
 from sparsec.reference.tables import Table
 from sparsec.reference.values import EXACT, YES, Values, distance, magnitude, narrowed, rounding, settled
 from sparsec.tensor import Array, Tensor
@@ -65,6 +68,16 @@ def assigned(statement: Assign, table: Table) -> Table:
     """What the target holds of the statement's value, without padding."""
     target = statement.target
     return _stored(target, table.with_values(_held(table.values, target.dtype)), statement.drops_zeros)
+
+
+def assigned_slab(statement: AssignSlab, table: Table, old: Table, fixed: Mapping[int, int]) -> Table:
+    """What the target holds afterwards, without padding, given the statement's value and the other subscripts."""
+    target, table = statement.target, table.with_values(_held(table.values, statement.target.dtype))
+    if not target.is_sparse:
+        return with_elements(old, fixed, table)
+    if statement.indices and not statement.keeps_pattern:
+        table = _stored(target, table, statement.drops_zeros)
+    return _stored(target, with_entries(old, fixed, table, statement.keeps_pattern), drops_zeros=False)
 
 
 def keeps_only_nonzeros(tensor: TensorDecl) -> bool:

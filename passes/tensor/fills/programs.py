@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from sparsec.ir.control import targets_in
 from sparsec.ir.encodings import dense
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import Node, children, find, map_children
@@ -16,7 +17,7 @@ from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import support
 from sparsec.ir.tensor import REPEAT_LABEL, Access, Assign, Index, Reduction, Repeat, Stored, free_indices
 from sparsec.passes.analysis.layouts import dense_extents
-from sparsec.passes.analysis.liveness import Live, live_at_end, live_before, live_between_rounds, writes
+from sparsec.passes.analysis.liveness import Live, live_at_end, live_before, live_between_rounds, reads, writes
 from sparsec.passes.base import Remarks
 from sparsec.passes.builder import Names
 from sparsec.passes.step_builder import StepBuilder
@@ -64,7 +65,7 @@ class _Attempt:
     @cached_property
     def _changing(self) -> set[str]:
         given = [tensor.name for tensor in (*self.program.arguments, *self.program.constants)]
-        values = Counter(given + [statement.target.name for statement in find(self.program, Assign)])
+        values = Counter(given + [target.name for target in targets_in(self.program)])
         return {name for name, count in values.items() if count > 1}
 
     @cached_property
@@ -83,7 +84,9 @@ class _Attempt:
             elif isinstance(step, Repeat):
                 written += self._repeat(step, scope, live_before(steps[place + 1 :], live))
             else:
-                self._need_whole(scope, writes(step), "a statement that another pass has rewritten reads it")
+                self._need_whole(
+                    scope, reads(step) | writes(step), "a statement that another pass has rewritten reads it"
+                )
                 written.append(step)
         self._need_whole(scope, frozenset(last_writers), "it is needed whole after its repeat")
         return tuple(written), scope
@@ -96,7 +99,8 @@ class _Attempt:
         between_rounds = live_between_rounds(repeat, live)
         before, count = self._number(repeat.count, scope)
         entering = {name: scope.pop(name) for name in sorted(writes(repeat) & scope.keys())}
-        carriers = {name: self._carrier(held) for name, held in entering.items() if name in between_rounds}
+        carried = between_rounds | live_before(repeat.body, between_rounds)
+        carriers = {name: self._carrier(held) for name, held in entering.items() if name in carried}
         scope |= carriers
         before += self._carrying(entering, carriers)
         body, leaving = self.block(repeat.body, scope, between_rounds, frozenset(carriers))

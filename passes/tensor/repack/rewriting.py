@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+from sparsec.ir.control import targets_in
 from sparsec.ir.encodings import Encoding
 from sparsec.ir.formats import Dense, Segmented, Singleton
 from sparsec.ir.node import find, substitute, walk
@@ -17,7 +18,6 @@ from sparsec.ir.support import counts_zeros, required, sparse_patterns, visited_
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Repeat, Stored, Where, free_indices
 from sparsec.ir.types import DType
 from sparsec.passes.analysis.layouts import dense_extents, result_of, storage_order, temporary
-from sparsec.passes.analysis.liveness import writes
 from sparsec.passes.analysis.masks import entry_tests
 from sparsec.passes.analysis.regions import constraints_in, visited_region
 from sparsec.passes.base import Declined, Remarks
@@ -52,7 +52,7 @@ class Repacking:
 
     @cached_property
     def _unchanging(self) -> set[TensorDecl]:
-        written = frozenset().union(*map(writes, find(self.program, Assign)))
+        written = {target.name for target in targets_in(self.program)}
         return {tensor for tensor in (*self.program.arguments, *self.program.constants) if tensor.name not in written}
 
     def steps(self) -> Steps:

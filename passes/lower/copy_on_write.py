@@ -1,0 +1,85 @@
+"""The `copy-on-write` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from sparsec.ir.node import find
+from sparsec.ir.program import Program
+from sparsec.ir.scalar import ONE, ZERO, Var, unequal
+from sparsec.ir.steps import Alias, Allocate, Branch, Define, Loop, Prepare, Step, Steps
+from sparsec.ir.storage import Buffer
+from sparsec.passes.base import Pass, Remarks, Stage
+
+Owned = frozenset[Buffer]
+"""The buffers whose memory is sure to have no other name, and to be known to no `Prepare`."""
+
+
+@dataclass(frozen=True)
+class CopyOnWrite(Pass):
+    """Before an update in place, copy a buffer only if something else can see its memory.
+
+    allocate V                          allocate V
+    repeat N:                     ->    repeat N:
+      copy V; kernel (updates V)          kernel (updates V)
+
+    Where that depends on the path taken, a scalar tells.
+    """
+
+    name = "copy-on-write"
+    stage = Stage.LOWER
+
+    def run(self, program: Program, remarks: Remarks) -> Program:
+        flags = {step.scalar for step in find(program, Define) if step.value == ONE}
+        allocated = (step.buffer for step in find(program, Allocate))
+        updated = {buffer.is_shared: buffer for buffer in allocated if buffer.is_shared in flags}
+        if not updated:
+            remarks.declined(None, "nothing is updated in place")
+            return program
+        steps, _ = _Tracker(updated, set()).steps(program.steps, frozenset())
+        tested = {var for branch in find(steps, Branch) for var in find(branch.condition, Var)} & updated.keys()
+        steps, _ = _Tracker(updated, tested).steps(program.steps, frozenset())
+        for flag, buffer in updated.items():
+            remarks.applied(
+                None, f"{buffer.name} is " + ("copied when it is shared" if flag in tested else "never copied")
+            )
+        return replace(program, steps=(*(Define(flag, ONE) for flag in updated if flag in tested), *steps))
+
+
+@dataclass(frozen=True)
+class _Tracker:
+    updated: dict[Var, Buffer]
+    tested: set[Var]
+    """The flags to keep up to date."""
+
+    def steps(self, steps: Steps, owned: Owned) -> tuple[Steps, Owned]:
+        tracked: list[Step] = []
+        for step in steps:
+            new, owned = self._step(step, owned)
+            tracked += new
+        return tuple(tracked), owned
+
+    def _step(self, step: Step, owned: Owned) -> tuple[Steps, Owned]:
+        match step:
+            case Define(scalar) if scalar in self.updated:
+                return (), owned
+            case Allocate(buffer):
+                return self._noted(step, {buffer}, is_shared=False), owned | {buffer}
+            case Alias() | Prepare():
+                shared = set(find(step, Buffer))
+                return self._noted(step, shared, is_shared=True), owned - shared
+            case Branch(condition, if_true, if_false):
+                taken = {buffer for flag, buffer in self.updated.items() if condition == unequal(flag, 0)}
+                if taken & owned:
+                    return (), owned
+                (if_true, one), (if_false, other) = self.steps(if_true, owned), self.steps(if_false, owned)
+                return (replace(step, if_true=if_true, if_false=if_false),), one & other | taken
+            case Loop(_, test, _, body):
+                owned &= self.steps(test + body, owned)[1]
+                test, owned = self.steps(test, owned)
+                return (replace(step, test=test, body=self.steps(body, owned)[0]),), owned
+        return (step,), owned
+
+    def _noted(self, step: Step, buffers: set[Buffer], *, is_shared: bool) -> Steps:
+        flags = (flag for flag, buffer in self.updated.items() if buffer in buffers and flag in self.tested)
+        return step, *(Define(flag, ONE if is_shared else ZERO) for flag in flags)

@@ -21,7 +21,7 @@ from sparsec.ir.program import Program
 from sparsec.ir.verifier import verify
 from sparsec.manifest.manifest import Manifest, Origin
 from sparsec.passes.base import Remark
-from sparsec.passes.manager.plan import Plan, format_plan, plan_pipeline
+from sparsec.passes.manager.plan import Plan, format_plan, plan_pipeline, with_control_lowered
 from sparsec.passes.manager.registry import BACKENDS
 from sparsec.passes.manager.runner import Observer, PassRun, run_passes
 from sparsec.passes.nvidia.gpu_target import GpuTarget
@@ -153,7 +153,7 @@ def compile_source(
     observer.planned(plan)
     with _activity("front end", observer):
         parsed, sizes = parse_source(source, options)
-    parsed = replace(parsed, target=target)
+    parsed, plan = replace(parsed, target=target), with_control_lowered(plan, parsed)
     with _activity("verifier", observer):
         verify(parsed)
     with deep_recursion():

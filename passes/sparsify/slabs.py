@@ -55,7 +55,7 @@ def _can_join(producer: Assign, slab: AssignSlab) -> bool:
         return False
     uses = [access for access in find(producer, Access) if access.tensor == slab.target]
     if not slab.indices:
-        return not (uses and find(producer, Reduction))
+        return not uses or not find(producer, Reduction)
     return all(
         (use.subscripts == slab.subscripts and len(slab.indices) == 1)
         or any(_differ(use.subscripts[dimension], at) for dimension, at in slab.fixed.items())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from sparsec.diagnostics import error_at
@@ -32,7 +32,7 @@ def _renamed(tree: Syntax, name: str) -> Syntax:
             raise error_at(taken.span, f"{name} is the loop's counter, so it cannot be assigned", "use another name")
         case Declaration():
             node = replace(node, shape=_renamed(node.shape, name))
-        case _ if is_dataclass(node) and type(node).__module__ == Name.__module__:
+        case _ if type(node).__module__ == Name.__module__:
             node = replace(node, **{each.name: _renamed(getattr(node, each.name), name) for each in fields(node)})
     return node  # type: ignore[no-any-return]
 

@@ -16,7 +16,6 @@ CONTROL_LABEL = "repeat.control"
 """The label of the statements that `lower-control` writes for counters and conditions."""
 
 
-
 @dataclass(frozen=True)
 class ForLoop(Step, place=Place.STATEMENT, last_form=Form.TENSOR):
     """`body` for each value of Python's `range`, whose `i64` arguments have no free index and are evaluated once.

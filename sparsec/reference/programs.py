@@ -18,7 +18,7 @@ from sparsec.diagnostics import Error, error_at
 from sparsec.ir import scalar
 from sparsec.ir.control import AssignSlab, Break, ForLoop, IfElse, targets_in
 from sparsec.ir.encodings import Encoding
-from sparsec.ir.node import find, unexpected
+from sparsec.ir.node import find, unexpected, walk
 from sparsec.ir.program import Program
 from sparsec.ir.scalar import Cast, Expr, Var
 from sparsec.ir.steps import Check, Steps
@@ -73,7 +73,7 @@ def evaluate(
         return with_padding()[name]
 
     def scale(name: str) -> float:
-        if find(program.steps, Repeat) or find(program.steps, ForLoop):
+        if any(isinstance(node, Loop) for node in walk(program.steps)):
             return max(typical(state[name].values.value) for state in early())
         return _small_input([start[tensor.name] for tensor in operands if tensor.dtype.kind >= Kind.REAL])
 
@@ -236,7 +236,7 @@ class _Run:
         bounds = (loop.count,) if isinstance(loop, Repeat) else (loop.start, loop.stop, loop.step)
         # Only a disturbed run, which checks nothing, gets here with a step of 0.
         *ends, step = (int(self._evaluator(state).scalar(bound).value) for bound in bounds)
-        return range(*ends, step or 1) if ends else range(step)
+        return range(ends[0], ends[1], step or 1) if ends else range(step)
 
     def _round(self, loop: Loop, turn: int, state: State) -> tuple[State, bool]:
         """And whether it ended in a `break`."""

@@ -147,6 +147,8 @@ class Knowledge:
             case Stored(access):
                 absent = self.of(access, points).absent
                 return _facts(self.presence(access, points, surely=True), ~absent, absent, dtype)
+            case Unary(UnaryOp.ORDINAL | UnaryOp.PLACE) | Binary(BinaryOp.RANKED | BinaryOp.BEST):
+                pass
             case Unary() | Binary() | Cast() | Select() | Where() | ZeroFilled():
                 operands = [each for each in children(expr) if isinstance(each, Expr)]
                 facts = [self.of(each, points) for each in operands]

@@ -70,6 +70,8 @@ class Flow:
 
 def flow_of(round_: Round, product: Product, watched: set[Access], names: Names) -> Flow:
     reduction, sender = product.reduction, product.sender
+    if reduction.monoid is Monoid.BEST:
+        raise Declined(f"{product.label} asks for the place of an extreme")
     matrices = _covering(visited_support(reduction), sender, round_.point)
     receivers = {index for matrix in matrices for index in matrix.subscripts} - {sender}
     if len(receivers) != 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from sparsec.codegen.formulas import complex_numbers, elementary, halves
+from sparsec.codegen.formulas import complex_numbers, elementary, halves, ranks
 from sparsec.codegen.formulas.bits import MultiplyAdd, bits_of, convert, from_bits
 from sparsec.codegen.formulas.complex_numbers import Complex, Part
 from sparsec.codegen.llvm import Function, Register, Value, flattened, llvm_type, overload, typed, untyped
@@ -133,6 +133,8 @@ class ArithmeticWriter:
 
     def binary(self, op: BinaryOp, left: Value, right: Value) -> Value:
         node, element = Binary(op, left, right), left.type.element
+        if op in (BinaryOp.RANKED, BinaryOp.BEST):
+            return self.expand((ranks.best if op is BinaryOp.BEST else ranks.ranked)(left, right))
         if element in HALF_TYPES:
             wide = Binary(op, convert(left, DType.F32), convert(right, DType.F32))
             return self.value(convert(wide, node.type.element))
@@ -211,6 +213,8 @@ class ArithmeticWriter:
 
     def _unary(self, op: UnaryOp, x: Value) -> Value:
         element = x.type.element
+        if op in (UnaryOp.ORDINAL, UnaryOp.PLACE):
+            return self.expand((ranks.place if op is UnaryOp.PLACE else ranks.ordinal)(x))
         if element.kind is Kind.COMPLEX:
             return self.expand(complex_numbers.unary(op, x))
         if element in HALF_TYPES:

@@ -93,9 +93,11 @@ def _passes(term: Term, index: Name) -> bool:
 
 def _ambiguous(term: Term, holders: list[Term], index: Name) -> SourceError:
     if isinstance(term, Fold):
-        place = f"only inside {term.monoid.value}(...)"
+        place = f"only inside {term.function}(...)"
     else:
         assert isinstance(term, Apply)
+        if term.op == "topk":
+            return _unbound_in_topk(term, index)
         if term.op in ARITIES:
             place = f"only inside the argument{'s' * (len(term.operands) > 1)} of {term.op}"
         elif len(holders) == 2:
@@ -105,6 +107,11 @@ def _ambiguous(term: Term, holders: list[Term], index: Name) -> SourceError:
     inside = _rewritten(term, holders, f"sum({index.name}: {{}})")
     hint = f"write sum({index.name}: {term.text}) or {inside}"
     return error_at(term.span, f"the sum over {index.name} has two readings: {index.name} is {place}", hint)
+
+
+def _unbound_in_topk(term: Apply, index: Name) -> SourceError:
+    hint = f"topk is a condition on an index, as in y[j] = x[j] where topk(3, j: x[j]); or write sum({index.name}: ...)"
+    return error_at(term.span, f"{index.name} is not on the left, and topk does not bind it", hint)
 
 
 def _check_guarded(value: Term, condition: Term, index: Name) -> None:

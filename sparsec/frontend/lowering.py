@@ -10,12 +10,14 @@ from sparsec.frontend import limits
 from sparsec.frontend.extents import extent_of
 from sparsec.frontend.polynomials import Polynomial
 from sparsec.frontend.promotion import LOGIC, Demand, Promotion, joined
+from sparsec.frontend.ranks import lower_key, lower_topk
 from sparsec.frontend.size_arithmetic import Arithmetic
 from sparsec.frontend.subscripts import checked, is_affine
 from sparsec.frontend.symbols import Scope
 from sparsec.frontend.syntax import COMPARISONS, TYPES, Apply, Element, Fold, Literal, Name, Term
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.naming import spelled
+from sparsec.ir.ranks import first_greatest
 from sparsec.ir.scalar import (
     TRUE,
     Binary,
@@ -94,9 +96,11 @@ class Lowering:
         """The type of a part that does not compute as its surroundings do; else `dtype`."""
         if not isinstance(term, Apply | Fold):
             return dtype
-        op = term.op if isinstance(term, Apply) else term.monoid.value
+        op = term.op if isinstance(term, Apply) else term.function
         if op in (*LOGIC, "any", "all", "bool"):
             return DType.BOOL
+        if op in ("argmin", "argmax"):
+            return INDEX
         demand = self.types.demand(term)
         if demand.is_exact or op in ("floordiv", "mod"):
             return INDEX
@@ -105,11 +109,11 @@ class Lowering:
         if op == "sum" and self.types.demand(term.parts[0]).kind is Kind.BOOL:
             return DType.I64
         if op in ("min", "max", "relu"):
-            self._require_order(term, op, demand)
+            self.require_order(term, op, demand)
             return dtype.real
         return dtype
 
-    def _require_order(self, term: Term, op: str, demand: Demand) -> None:
+    def require_order(self, term: Term, op: str, demand: Demand) -> None:
         if demand.kind is Kind.COMPLEX:
             hint = "take abs(e), or the real part with f64(e)"
             raise error_at(term.span, f"complex numbers have no order, so {op} does not apply to them", hint)
@@ -169,6 +173,8 @@ class Lowering:
         counts = dtype is not DType.BOOL and monoid is Monoid.SUM and self.types.demand(fold.body).kind is Kind.BOOL
         condition = inner.truth(fold.condition) if fold.condition else TRUE
         inner = inner.under(condition)
+        if fold.finds_place:
+            return first_greatest(lower_key(inner, fold.body, fold.function), *bound.values(), condition)
         body = cast(inner.truth(fold.body), dtype) if counts else inner.value(fold.body, dtype)
         return Reduction(monoid, tuple(bound.values()), body, condition, span=fold.span)
 
@@ -183,6 +189,8 @@ class Lowering:
                 return Unary(UnaryOp.NOT, self.truth(operand), span=span)
             case Apply(_, "stored", (Element() as element,)):
                 return self._stored(term, element)
+            case Apply(_, "topk"):
+                return lower_topk(self, term)
             case Apply(_, "bool", (operand,)):
                 return self.truth(operand)
         if not self._is_count(term):
@@ -223,7 +231,7 @@ class Lowering:
     def _comparison(self, term: Apply) -> Expr:
         dtype = self.types.comparing_type(*term.operands)
         if term.op not in ("==", "!="):
-            self._require_order(term, term.op, Demand.of(dtype))
+            self.require_order(term, term.op, Demand.of(dtype))
         left, right = (self.value(operand, dtype) for operand in term.operands)
         return Binary(BinaryOp(term.op), left, right, span=term.span)
 

@@ -27,7 +27,7 @@ from sparsec.ir.monoids import Monoid
 from sparsec.ir.scalar import Number
 from sparsec.ir.types import DType, Kind
 
-LOGIC = ("and", "or", "not", "stored", *COMPARISONS)
+LOGIC = ("and", "or", "not", "stored", "topk", *COMPARISONS)
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,8 @@ class Promotion:
         elif isinstance(term, Element) or (isinstance(term, Name) and self._scope.scalar(term.name)):
             yield self._scope.read(term).dtype
         else:
+            if isinstance(term, Fold) and term.finds_place:
+                yield DType.I64
             for part in term.parts:
                 yield from self._tensor_types(part)
 
@@ -91,6 +93,8 @@ class Promotion:
                 return Demand(Kind.INTEGER, has_indices=True)
             case Name() | Element():
                 return Demand.of(self._scope.read(term).dtype)
+            case Fold(finds_place=True):
+                return Demand.of(DType.I64)
             case Fold(_, Monoid.ANY | Monoid.ALL):
                 return Demand.of(DType.BOOL)
             case Fold(_, monoid, indices, body):
@@ -152,7 +156,7 @@ def as_integers(term: Term, scope: Scope) -> Term:
             return replace(term, operands=(condition, *(as_integers(choice, scope) for choice in choices)))
         case Apply(_, op, operands) if op not in LOGIC and op not in TYPES:
             return replace(term, operands=tuple(as_integers(operand, scope) for operand in operands))
-        case Fold(_, monoid, _, body) if monoid not in (Monoid.ANY, Monoid.ALL):
+        case Fold(_, monoid, _, body, finds_place=False) if monoid not in (Monoid.ANY, Monoid.ALL):
             return replace(term, body=as_integers(body, scope))
     return term
 

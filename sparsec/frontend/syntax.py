@@ -70,7 +70,10 @@ class Element(Term):
 
 @dataclass(frozen=True)
 class Apply(Term):
-    """An operator, a function or a cast, by its spelling. Negation is `-` with one operand."""
+    """An operator, a function or a cast, by its spelling. Negation is `-` with one operand.
+
+    The operands of `topk` are its count, its index, its value and its condition.
+    """
 
     op: str
     operands: tuple[Term, ...]
@@ -89,6 +92,12 @@ class Fold(Term):
     body: Term
     condition: Term | None = None
     implicit: bool = False
+    finds_place: bool = False
+    """Whether it is `argmin` or `argmax`, and not `min` or `max`."""
+
+    @property
+    def function(self) -> str:
+        return "arg" * self.finds_place + self.monoid.value
 
     @property
     def parts(self) -> tuple[Term, ...]:

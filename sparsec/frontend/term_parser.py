@@ -19,7 +19,8 @@ _BINDING = {"or": 1, "and": 2, "+": 5, "-": 5, "*": 6, "/": 6, "floordiv": 6, "m
 _BINDING |= dict.fromkeys(COMPARISONS, _COMPARISON)
 _CONSTANTS: dict[str, Number] = {"inf": math.inf, "nan": math.nan, "true": True, "false": False}
 _EXACT = {"+": operator.add, "-": operator.sub, "*": operator.mul}
-_MONOIDS = {monoid.value: monoid for monoid in Monoid}
+_MONOIDS = {monoid.value: monoid for monoid in Monoid if monoid is not Monoid.BEST}
+_MONOIDS |= {"argmin": Monoid.MIN, "argmax": Monoid.MAX}
 
 FOREIGN_TYPES = {
     "float16": "f16",
@@ -124,6 +125,8 @@ def _named(cursor: Cursor, depth: int) -> Term:
         return Element(cursor.since(name.span), name.name, subscripts)
     if name.name in _MONOIDS and _at_binder(cursor):
         return _fold(cursor, name, depth)
+    if name.name == "topk":
+        return _topk(cursor, name, depth)
     operands = cursor.listed("(", lambda: parse_term(cursor, depth=depth + 1))
     if ARITIES.get(name.name) != len(operands):
         raise _bad_call(name, operands)
@@ -152,7 +155,26 @@ def _fold(cursor: Cursor, name: Name, depth: int) -> Fold:
     body = parse_term(cursor, depth=depth + 1)
     condition = parse_condition(cursor, depth=depth + 1)
     cursor.close(opener)
-    return Fold(cursor.since(name.span), _MONOIDS[name.name], tuple(indices), body, condition)
+    span, finds_place = cursor.since(name.span), name.name.startswith("arg")
+    if finds_place and len(indices) > 1:
+        hint = f"nest them, as in {name.name}(i: {name.name[3:]}(j: A[i, j])) for the row"
+        raise error_at(indices[1].span, f"{name.name} takes one index", hint)
+    return Fold(span, _MONOIDS[name.name], tuple(indices), body, condition, finds_place=finds_place)
+
+
+def _topk(cursor: Cursor, name: Name, depth: int) -> Apply:
+    opener = cursor.span
+    cursor.expect("(")
+    cursor.open_brackets += 1
+    count = parse_term(cursor, depth=depth + 1)
+    if not cursor.accept(",") or cursor.peek().text != ":":
+        raise error_at(cursor.span, "topk takes a count, and then one index", "write topk(5, j: A[i, j])")
+    index = cursor.name("an index")
+    cursor.expect(":")
+    value = parse_term(cursor, depth=depth + 1)
+    condition = parse_condition(cursor, depth=depth + 1) or Literal(cursor.span, True)
+    cursor.close(opener)
+    return Apply(cursor.since(name.span), "topk", (count, index, value, condition))
 
 
 def _bad_call(callee: Name, operands: tuple[Term, ...]) -> SourceError:

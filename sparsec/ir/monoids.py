@@ -16,6 +16,7 @@ class Monoid(Enum):
     MAX = "max"
     ANY = "any"
     ALL = "all"
+    BEST = "best"
 
     @property
     def op(self) -> BinaryOp:
@@ -28,7 +29,7 @@ class Monoid(Enum):
 
     def identity(self, of: Type) -> Const:
         if self not in (Monoid.MIN, Monoid.MAX):
-            return constant(0 if self.ignores_zeros else 1, of)
+            return constant(self in (Monoid.PROD, Monoid.ALL), of)
         element = of.element
         if element.kind is Kind.REAL:
             return Const(math.inf if self is Monoid.MIN else -math.inf, of)
@@ -48,4 +49,5 @@ _OPERATIONS = {
     Monoid.MAX: BinaryOp.MAX,
     Monoid.ANY: BinaryOp.OR,
     Monoid.ALL: BinaryOp.AND,
+    Monoid.BEST: BinaryOp.BEST,
 }

@@ -13,6 +13,7 @@ from sparsec.ir.encodings import BlockOf, Diagonal, Encoding, Level, Whole, With
 from sparsec.ir.formats import SPELLINGS, Sliced, Structured
 from sparsec.ir.loop import CoordinateAt, GridValue, Load, Store, Update
 from sparsec.ir.named_encodings import ANY_RANK, MATRICES
+from sparsec.ir.ranks import TopK
 from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr, Unary, UnaryOp, Var
 from sparsec.ir.storage import Buffer, Owner, TensorDecl
 from sparsec.ir.tensor import Access, Index, Reduction, Where
@@ -152,6 +153,8 @@ def _atom(expr: Expr) -> str:
             inner = body if condition == TRUE else Where(condition, body)
             text = _within(body, _Binding.OR) if inner is body else format_expr(inner)
             return f"{monoid.value}({listed(indices)}: {text})"
+        case TopK(count, index, key, condition):
+            return f"topk({format_expr(count)}, {index.name}: {format_expr(Where(condition, key))})"
     return format_call(expr)
 
 

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Generic, TypeVar
 
 from sparsec.ir.node import children, unexpected
+from sparsec.ir.ranks import TopK
 from sparsec.ir.scalar import ON_INTEGERS, TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, UnaryOp, Var
 from sparsec.ir.tensor import Access, Index, Reduction, Stored, Where, ZeroFilled
 from sparsec.ir.types import INDEX
@@ -72,6 +73,8 @@ def present(expr: Expr, leaf: Callable[[Leaf], T], logic: Logic[T], known: Mappi
                 return logic.any([logic.all([as_condition(condition, of, leaf, logic), of(if_true)]), of(if_false)])
             case Where(condition, body):
                 return logic.all([leaf(Holds(condition)), of(body)])
+            case TopK(condition=condition):
+                return as_condition(condition, of, leaf, logic)
             case Reduction():
                 return leaf(part) if _needs_a_term(part) else logic.all(())
         unexpected(part)
@@ -97,6 +100,8 @@ def deciding_operands(expr: Unary | Binary | Cast) -> tuple[bool, list[Expr]]:
         return True, operands if isinstance(expr, Cast) or expr.op in KEEPS_ZERO else []
     variable = [operand for operand in operands if not isinstance(operand, Const)]
     match expr.op:
+        case BinaryOp.RANKED | BinaryOp.BEST:
+            return True, []
         case BinaryOp.MUL | BinaryOp.AND:
             return True, variable  # A literal 0 is a stored one.
         case BinaryOp.DIV | BinaryOp.FLOORDIV | BinaryOp.MOD:

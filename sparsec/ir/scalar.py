@@ -33,6 +33,8 @@ class UnaryOp(Enum):
     POPCOUNT = "popcount"
     LEADING_ZEROS = "leading_zeros"
     TRAILING_ZEROS = "trailing_zeros"
+    ORDINAL = "ordinal"  # An integer as wide as the real, in the same order. NaN is the greatest, and zeros are alike.
+    PLACE = "place"  # Of a pair from RANKED.
 
 
 class BinaryOp(Enum):
@@ -55,6 +57,8 @@ class BinaryOp(Enum):
     LE = "<="
     GT = ">"
     GE = ">="
+    RANKED = "ranked"  # The pair of a key and a place: see `ranks`.
+    BEST = "best"  # The pair with the greater key, or else with the earlier place.
 
     __hash__ = object.__hash__  # Faster than `Enum`'s own.
 
@@ -128,6 +132,8 @@ class Unary(Expr):
     @property
     def type(self) -> Type:
         operand = self.operand.type
+        if self.op is UnaryOp.ORDINAL or self.op is UnaryOp.PLACE:
+            return with_lanes(DType.I32 if operand.element is DType.F32 else INDEX, operand.lanes)
         return with_lanes(operand.element.real, operand.lanes) if self.op is UnaryOp.ABS else operand
 
 
@@ -139,6 +145,8 @@ class Binary(Expr):
 
     @property
     def type(self) -> Type:
+        if self.op is BinaryOp.RANKED:
+            return with_lanes(DType.C128, self.right.type.lanes)
         # Chains lean left, so the right side is the short way down.
         return with_lanes(DType.BOOL, self.right.type.lanes) if self.op.is_comparison else self.right.type
 
@@ -222,7 +230,7 @@ def binary(op: BinaryOp, left: Expr | Number, right: Expr | Number) -> Expr:
     if not isinstance(right, Expr):
         right = constant(right, left.type)
     node = Binary(op, left, right)
-    if right.type.element.kind > Kind.INTEGER:
+    if right.type.element.kind > Kind.INTEGER or op is BinaryOp.RANKED:
         return node
     if isinstance(left, Const) and isinstance(right, Const):
         divides_by_zero = op in (BinaryOp.FLOORDIV, BinaryOp.MOD) and right.value == 0

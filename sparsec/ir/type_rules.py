@@ -26,6 +26,7 @@ from sparsec.ir.loop import (
     While,
 )
 from sparsec.ir.node import Node
+from sparsec.ir.ranks import TopK
 from sparsec.ir.scalar import Binary, BinaryOp, Cast, Expr, Select, Unary, UnaryOp
 from sparsec.ir.steps import Allocate, Branch, Check, Define, Loop
 from sparsec.ir.storage import Buffer
@@ -70,7 +71,7 @@ def _expression_fault(expr: Expr) -> str | None:
             return _bad_rank(len(extents), coordinates) or _differs(INDEX, *coordinates, *extents)
         case Search(_, start, stop):
             return _not_integer(start) or _differs(start.type, stop)
-        case Where(condition) | Reduction(condition=condition):
+        case Where(condition) | Reduction(condition=condition) | TopK(condition=condition):
             return _differs(DType.BOOL, condition)
         case Pack(elements):
             return _differs(expr.type.element, *elements)

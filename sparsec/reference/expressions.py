@@ -7,7 +7,7 @@ it has an axis of its own, along which NumPy broadcasts. So the work follows the
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,7 +15,8 @@ import numpy as np
 from sparsec.ir import scalar
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import find, unexpected
-from sparsec.ir.scalar import ONE, TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, Var
+from sparsec.ir.ranks import TopK, ranked_key
+from sparsec.ir.scalar import ONE, TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, UnaryOp, Var
 from sparsec.ir.tensor import Access, Index, Reduction, Stored, Where, ZeroFilled, free_indices
 from sparsec.ir.types import INDEX, Kind
 from sparsec.memory import require_memory
@@ -24,6 +25,7 @@ from sparsec.reference.fast_products import contracted, two_sides
 from sparsec.reference.patterns import Pattern, grouped
 from sparsec.reference.points import NEVER, ORIGIN, Deferred, Linear, Listed, Lister, Needs, Points, either, indices_of
 from sparsec.reference.presence import deciders, is_equation, is_everywhere, keeps_zero
+from sparsec.reference.ranks import Contest
 from sparsec.reference.reductions import Reducer, Tally
 from sparsec.reference.subscripts import element, preimage
 from sparsec.reference.tables import Table
@@ -59,7 +61,7 @@ class Evaluator:
     sizes: Mapping[str, int]
     open_conditions: set[Expr] = field(default_factory=set)
     """Collects each `where` that rounding could flip at some point."""
-    _whole: dict[Reduction, Table] = field(default_factory=dict, init=False)
+    _whole: dict[Expr, Table] = field(default_factory=dict, init=False)
 
     def number(self, size: Expr) -> int:
         return scalar.evaluate(size, self.sizes)
@@ -86,6 +88,13 @@ class Evaluator:
                 return Values(listed, present=listed)
             case ZeroFilled(operand):
                 return self.values(operand, frame)._replace(present=YES)
+            case Unary(UnaryOp.PLACE, Reduction(_, (index,), _, condition) as best):
+                contest = Contest(self, index, ranked_key(best), condition)
+                return self._outcome(expr, contest.first, contest.rows, frame)
+            case TopK(count, index, key, condition):
+                contest = Contest(self, index, key, condition, count)
+                wins = self._outcome(expr, contest.winners, (*contest.rows, index), frame)
+                return wins._replace(present=self._test(condition, frame).present)
             case Unary(op, operand):
                 return operations.unary(op, self.values(operand, frame), dtype)
             case Binary(_, left, right):
@@ -104,6 +113,11 @@ class Evaluator:
             case Reduction():
                 return self._reduced(expr, frame).at([frame.coordinates(index.name) for index in free_indices(expr)])
         unexpected(expr)
+
+    def _outcome(self, expr: Expr, decide: Callable[[], Table], indices: Sequence[Index], frame: Frame) -> Values:
+        if expr not in self._whole:
+            self._whole[expr] = decide()
+        return self._whole[expr].at([frame.coordinates(index.name) for index in indices])
 
     def _test(self, condition: Expr, frame: Frame) -> Values:
         """As a condition, an equation of indices is present only where it holds."""
@@ -136,9 +150,11 @@ class Evaluator:
                 parts = [self.needs((left, right)[place]) for place in places]
                 return sum(parts, ()) if needs_all else either(*parts)
             case Select(condition, if_true, if_false):
-                return either(self._truth_needs(condition) + self.needs(if_true), self.needs(if_false))
+                return either(self.truth_needs(condition) + self.needs(if_true), self.needs(if_false))
             case Where(condition, body):
-                return self._truth_needs(condition) + self.needs(body)
+                return self.truth_needs(condition) + self.needs(body)
+            case TopK(condition=condition):
+                return self.truth_needs(condition)
             case Reduction(Monoid.SUM | Monoid.ANY):
                 inside = indices_of(self._visit_needs(expr))
                 names = tuple(index.name for index in free_indices(expr) if index.name in inside)
@@ -173,12 +189,12 @@ class Evaluator:
         has_reals = any(part.type.element.kind >= Kind.REAL for part in find(integer, Expr))
         return not has_reals and not any(table.values.error.any() for table in tables)
 
-    def _truth_needs(self, condition: Expr) -> Needs:
+    def truth_needs(self, condition: Expr) -> Needs:
         match condition:
             case Binary(BinaryOp.AND, left, right):
-                return self._truth_needs(left) + self._truth_needs(right)
+                return self.truth_needs(left) + self.truth_needs(right)
             case Binary(BinaryOp.OR, left, right):
-                return either(self._truth_needs(left), self._truth_needs(right))
+                return either(self.truth_needs(left), self.truth_needs(right))
             case Binary(BinaryOp.EQ, left, right) if is_equation(condition):
                 gap = Binary(BinaryOp.SUB, left, right)
                 if slopes := {name: slope for name, slope in (_slopes(gap) or {}).items() if abs(slope) == 1}:
@@ -198,7 +214,7 @@ class Evaluator:
     def _visit_needs(self, reduction: Reduction) -> Needs:
         """A reduction that tells zero from nothing must visit every point of its condition, or else count the rest."""
         skips_absent = reduction.monoid in (Monoid.SUM, Monoid.ANY) or reduction.condition == TRUE
-        return self._truth_needs(reduction.condition) + (self.needs(reduction.body) if skips_absent else ())
+        return self.truth_needs(reduction.condition) + (self.needs(reduction.body) if skips_absent else ())
 
     def _listed(self, reduction: Reduction, names: tuple[str, ...]) -> Listed:
         table, free = self._whole_table(reduction), free_indices(reduction)
@@ -285,7 +301,7 @@ class Evaluator:
     ) -> Tally:
         """A dense tally of the points that `needs` list."""
         totals = gaps.empty_tally(reducer, tuple(self.number(index.extent) for index in free))
-        listed, frames = self._frames(needs, free, bound, ORIGIN)
+        listed, frames = self.frames(needs, free, bound, ORIGIN)
         for frame, starts in frames:
             tally = self._tally(reducer, term, frame, len(frame.swept) - len(free) + len(listed))
             columns = [frame.points.columns[free[at].name][starts] for at in listed]
@@ -306,7 +322,7 @@ class Evaluator:
             return None
         return contracted(left, right, indices, reduction.type.element)
 
-    def _frames(
+    def frames(
         self, needs: Needs, free: Sequence[Index], bound: Sequence[Index], seed: Points
     ) -> tuple[tuple[int, ...], Iterator[tuple[Frame, Array]]]:
         """Which of `free` are listed; and frames over all points, each with where its runs of equal ones start."""
@@ -335,7 +351,7 @@ class Evaluator:
             [outside] = found.fills
             if one := gaps.uniform(empty.table(outside, free_indices(outside)).densified().values):
                 needs, fill = found.entries, one.value if one.present else None
-        listed, frames = self._frames(needs, indices, (), ORIGIN)
+        listed, frames = self.frames(needs, indices, (), ORIGIN)
         rows = _Rows(tuple(self.number(index.extent) for index in indices), listed)
         terms = 0.0
         for frame, _ in frames:
@@ -351,7 +367,7 @@ class Evaluator:
         reducer, needs = Reducer(reduction.monoid, reduction.type.element), self._visit_needs(reduction)
         counts_zeros = not reducer.skips_zeros and reduction.condition == TRUE
         counts_absent = reduction.monoid is Monoid.PROD and not counts_zeros
-        listed, frames = self._frames(needs, free, reduction.indices, seed)
+        listed, frames = self.frames(needs, free, reduction.indices, seed)
         rows = _Rows(tuple(self.number(index.extent) for index in free), listed)
         for frame, starts in frames:
             body = self.values(reduction.body, frame)

@@ -13,6 +13,7 @@ import numpy as np
 
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import children
+from sparsec.ir.ranks import TopK
 from sparsec.ir.scalar import Binary, BinaryOp, Cast, Const, Expr, Select, Unary, UnaryOp, Var
 from sparsec.ir.tensor import Access, Index, Reduction, Stored, Where
 from sparsec.ir.types import INDEX
@@ -33,7 +34,7 @@ _UNITING: dict[BinaryOp, Callable[[Any, Any], Any]] = {
 
 
 def keeps_zero(op: UnaryOp) -> bool:
-    return op not in (UnaryOp.EXP, UnaryOp.LOG, UnaryOp.NOT)
+    return op not in (UnaryOp.EXP, UnaryOp.LOG, UnaryOp.NOT, UnaryOp.PLACE)
 
 
 def deciders(expr: Binary) -> tuple[bool, list[int]]:
@@ -66,6 +67,8 @@ def is_everywhere(expr: Expr, is_condition: bool = False) -> bool:
             return value != 0
         case Access(tensor):
             return not tensor.is_sparse
+        case TopK(condition=condition):
+            return is_everywhere(condition, True)
         case Stored() | Where():
             return False
         case Unary(op, operand):

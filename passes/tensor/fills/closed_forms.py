@@ -6,6 +6,7 @@
 | Is the same at each                 | Itself, times their number in a sum                               |
 | Is shared by all rows               | What all points give, less the entries' share: `shared_fills`     |
 | Is made from terms that are shared  | The same for each: `expansions`, `monotone_fills`                 |
+| Is a tie, in an `argmax`            | The first of them                                                 |
 | Is anything else                    | Nothing, in the rows where its bounds show it to be the identity  |
 """
 
@@ -16,8 +17,25 @@ from dataclasses import dataclass, replace
 
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.presence import is_always_present
-from sparsec.ir.scalar import FALSE, ONE, TRUE, Expr, Select, all_of, cast, conjuncts_of, product, select
-from sparsec.ir.tensor import Access, Index, Reduction, Stored, ZeroFilled, free_indices
+from sparsec.ir.ranks import place_of, ranked, ranked_key
+from sparsec.ir.scalar import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    BinaryOp,
+    Expr,
+    Select,
+    all_of,
+    binary,
+    cast,
+    conjuncts_of,
+    equal,
+    minimum,
+    product,
+    select,
+)
+from sparsec.ir.tensor import Access, Index, Reduction, Stored, Where, ZeroFilled, free_indices
 from sparsec.ir.types import INDEX, DType, Kind
 from sparsec.passes.analysis.regions import region_of
 from sparsec.passes.base import Declined
@@ -99,16 +117,33 @@ def _nested(reduction: Reduction, inner: tuple[Index, ...]) -> Expr:
 
 def _by_rows(gapped: Gapped) -> Closed:
     factored, monoid = Factored.of(gapped), gapped.fill.monoid
+    if monoid is Monoid.BEST and factored.terms.condition == TRUE and not gapped.varies(ranked_key(gapped.fill)):
+        return Closed(_by_first_gap(gapped, factored.guard), "takes only the first gap, since they all tie")
     if _is_shared(gapped, factored):
         return Closed(SharedFill(gapped, factored).closed(), "takes the gaps from a total that all rows share")
     if monoid in _FROM_SHARED_TERMS and not gapped.window:
         with suppress(Declined), gapped.writer.tentatively():
             return Closed(_FROM_SHARED_TERMS[monoid](gapped, factored), "takes the gaps from a few shared totals")
+    if monoid is Monoid.BEST:
+        raise Declined("its gaps rank differently in each row")
     identity = monoid.identity(gapped.fill.type)
     fill = select(gapped.fill.condition, gapped.fill.body, identity)
     is_neutral = is_throughout(gapped.writer, fill, identity, set(gapped.fill.indices))
     result = gapped.swept_again(gapped.writer.held(gapped.entries, gapped.free), ~is_neutral)
     return Closed(result, "visits only the entries, wherever the gaps turn out to add nothing")
+
+
+def _by_first_gap(gapped: Gapped, guard: Expr) -> Expr:
+    """A row of n entries has a gap among its first n + 1 points. It is sought only if it could win."""
+    writer, mask, fill, [index] = gapped.writer, gapped.split.mask, gapped.fill, gapped.fill.indices
+    start, stop = (gapped.window.start, gapped.window.stop) if gapped.window else (ZERO, index.extent)
+    entries = writer.held(gapped.entries, gapped.free)
+    earliest = binary(BinaryOp.BEST, entries, ranked(ranked_key(fill), start))
+    could_win = guard & equal(place_of(earliest), start)
+    length = Where(could_win, Reduction(Monoid.SUM, (index,), ONE, mask) + 1)
+    end = writer.held(minimum(start + length, stop), gapped.free)
+    first = writer.held(replace(fill, condition=(index >= start) & (index < end) & ~mask), gapped.free)
+    return binary(BinaryOp.BEST, entries, first)
 
 
 def _is_shared(gapped: Gapped, factored: Factored) -> bool:

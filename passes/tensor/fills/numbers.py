@@ -115,7 +115,7 @@ def _binary(op: BinaryOp, left: Number | None, right: Number | None, operands: D
         return constant(0, dtype).value
     if dtype is DType.BOOL and op is BinaryOp.OR and True in (left, right):
         return True
-    if left is None or right is None or operands.kind is Kind.COMPLEX:
+    if left is None or right is None or Kind.COMPLEX in (operands.kind, dtype.kind):
         return None
     if op in (BinaryOp.DIV, BinaryOp.FLOORDIV, BinaryOp.MOD) and right == 0:
         return None

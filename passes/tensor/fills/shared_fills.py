@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import find, substitute
+from sparsec.ir.ranks import place_of
 from sparsec.ir.scalar import (
     FALSE,
     TRUE,
@@ -59,7 +60,7 @@ class SharedFill:
         if monoid is Monoid.SUM:
             is_rounded = gapped.reduction.type.element.kind >= Kind.REAL
             return self._sum_of_zeros() if is_rounded and self.factored.is_zero else self._sum()
-        return self._extreme() if monoid in (Monoid.MIN, Monoid.MAX) else self._truth()
+        return self._extreme() if monoid in (Monoid.MIN, Monoid.MAX, Monoid.BEST) else self._truth()
 
     def _truth(self) -> Expr:
         gapped, terms = self.gapped, self.factored.terms
@@ -112,7 +113,10 @@ class SharedFill:
         """Most rows have a gap at the most extreme term."""
         gapped, writer, terms = self.gapped, self.gapped.writer, self.factored.terms
         extreme = writer.held(terms)
-        is_extreme = terms.condition & (equal(terms.body, extreme) | unequal(terms.body, terms.body))
+        if terms.monoid is Monoid.BEST:
+            is_extreme = equal(*terms.indices, place_of(extreme))
+        else:
+            is_extreme = terms.condition & (equal(terms.body, extreme) | unequal(terms.body, terms.body))
         has_gap = writer.held(cast(gapped.in_a_gap(is_extreme), DType.I8), gapped.free)
         result = writer.held(gapped.joined(self.factored.scaled(extreme)), gapped.free)
         return self._repaired(result, equal(has_gap, 0))

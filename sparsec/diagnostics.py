@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from pathlib import PurePath
 
 _EXCERPT_WIDTH = 160
 
@@ -50,6 +51,21 @@ def collecting_warnings() -> Iterator[list[str]]:
 class Source:
     name: str
     text: str = field(repr=False)
+    imports: Mapping[str, Source] | None = field(default=None, compare=False, repr=False)
+    """By their paths as written, or None until they are read. A file that is reached twice is one object."""
+
+    def imported(self) -> list[Source]:
+        """All that it imports, directly or not: each once, and after those that it needs."""
+        found: dict[int, Source] = {}
+
+        def visit(source: Source) -> None:
+            for _, each in sorted((source.imports or {}).items()):
+                if id(each) not in found:
+                    visit(each)
+                    found[id(each)] = each
+
+        visit(self)
+        return list(found.values())
 
 
 @dataclass(frozen=True)
@@ -59,6 +75,19 @@ class Span:
     source: Source
     start: int
     stop: int
+    calls: tuple[Span, ...] = ()
+    """Those that led to this place of a kernel, innermost first."""
+
+    def called_from(self, call: Span) -> Span:
+        return Span(self.source, self.start, self.stop, (*self.calls, call))
+
+    @property
+    def line_text(self) -> str:
+        """Such as "line 5", or in a callee "line 5 of solvers.spec, called in line 12"."""
+        if not self.calls:
+            return f"line {self.line}"
+        file = "" if self.source is self.calls[-1].source else f" of {PurePath(self.source.name).name}"
+        return f"line {self.line}{file}, called in line {self.calls[-1].line}"
 
     @property
     def line(self) -> int:
@@ -77,7 +106,8 @@ class Span:
         line = self.source.text[self.start - offset :].partition("\n")[0].rstrip()
         skipped = max(0, offset - _EXCERPT_WIDTH // 2) if len(line) > _EXCERPT_WIDTH else 0
         before = line[skipped:offset].ljust(offset - skipped).expandtabs(4)
-        return f"  {line[skipped : skipped + _EXCERPT_WIDTH].expandtabs(4)}\n  {' ' * len(before)}^"
+        calls = "".join(f"\n  called from {call}" for call in self.calls)
+        return f"  {line[skipped : skipped + _EXCERPT_WIDTH].expandtabs(4)}\n  {' ' * len(before)}^{calls}"
 
 
 @dataclass(frozen=True)
@@ -85,9 +115,12 @@ class Diagnostic:
     message: str
     span: Span | None = None
     hint: str | None = None
+    types: str = ""
+    """Those of the generic kernel that it is in, as in "T = f32"."""
 
     def __str__(self) -> str:
-        lines = [f"{self.span}: error: {self.message}", self.span.excerpt()] if self.span else [self.message]
+        message = self.message + (f" (with {self.types})" if self.types else "")
+        lines = [f"{self.span}: error: {message}", self.span.excerpt()] if self.span else [message]
         return "\n".join(lines + ([f"  hint: {self.hint}"] if self.hint else []))
 
 

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sparsec.diagnostics import Error, Source, did_you_mean
 from sparsec.frontend import parse
+from sparsec.frontend.imports import read_text, with_imports
 from sparsec.ir.node import Form
 from sparsec.ir.program import Program
 from sparsec.ir.verifier import verify
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 
 DEFAULT_CHIP = "sm_80"
 
-_MAX_SOURCE_CHARACTERS = 1 << 26
 _RECURSION_LIMIT = 6000
 _RECURSION_LOCK = threading.RLock()
 
@@ -54,6 +53,7 @@ class Options:
     default_chip: str | None = None
     may_bind: bool = False
     """Whether the default pipeline compiles the variants for bound operands, which takes longer than all else."""
+    types: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def backend(self) -> str:
@@ -128,19 +128,14 @@ class Compilation:
 
 
 def read_source(path: str | os.PathLike[str]) -> Source:
-    """A spec or a PTX file, as any editor saves it."""
+    """A spec with all that it imports, or a PTX file."""
+    from sparsec.manifest.comment import has_manifest
+
     name = os.fsdecode(path)
     if re.search(r"\.(np[yz]|(s?mtx|tns)(\.gz|\.bz2)?)$", name, re.IGNORECASE):
         raise Error(f"{name} is a tensor file, where a spec is expected; it would be given as NAME={name}")
-    try:
-        with Path(name).open(encoding="utf-8-sig", errors="replace") as file:
-            # An endless stream, such as /dev/zero, must not fill the memory.
-            text = file.read() if Path(name).is_file() else file.read(_MAX_SOURCE_CHARACTERS)
-    except (OSError, ValueError) as fault:
-        raise Error(f"cannot read {name}: {getattr(fault, 'strerror', None) or fault}") from None
-    if text.startswith("\ufffd\ufffd") and "\0" in text[:4]:
-        raise Error(f"{name} is in UTF-16; save it as UTF-8")
-    return Source(name, text)
+    source = read_text(name)
+    return source if name.lower().endswith(".ptx") or has_manifest(source.text) else with_imports(source)
 
 
 def compile_source(
@@ -152,6 +147,7 @@ def compile_source(
     target = _target(options, plan)
     observer.planned(plan)
     with _activity("front end", observer):
+        source = with_imports(source)
         parsed, sizes = parse_source(source, options)
     parsed, plan = replace(parsed, target=target), with_control_lowered(plan, parsed)
     with _activity("verifier", observer):
@@ -160,6 +156,7 @@ def compile_source(
         runs = tuple(run_passes(plan, parsed, observer, strict=options.strict))
     constants = {tensor.name: data for tensor, data in parsed.constants.items()}
     origin = Origin(source.text, sizes, format_plan(plan), options.deterministic, constants)
+    origin = replace(origin, types=options.types, imports=source.imports or {})
     remarks = (each for planned, run in zip(plan, runs, strict=True) if planned.is_default for each in run.remarks)
     worth_binding = tuple({each.unless_bound: None for each in remarks if each.unless_bound})
     return Compilation(origin, parsed, runs, worth_binding, observer)
@@ -169,7 +166,7 @@ def parse_source(source: Source, options: Options) -> tuple[Program, dict[str, i
     """The program with its `const` operands moved in, and the sizes that are fixed: those given, and theirs."""
     sizes = dict(options.sizes)
     with deep_recursion():
-        program = parse(source, options.kernel, sizes)
+        program = parse(source, options.kernel, sizes, options.types)
         if not options.const:
             return program, dict(sorted(sizes.items()))
         from sparsec.runtime.storage.operands import constant
@@ -177,7 +174,7 @@ def parse_source(source: Source, options: Options) -> tuple[Program, dict[str, i
         _check_constant_names(program, options.const)
         given = [tensor for tensor in program.arguments if tensor.name in options.const]
         data = {tensor.name: constant(tensor, options.const[tensor.name], sizes) for tensor in given}
-        program = parse(source, options.kernel, sizes)
+        program = parse(source, options.kernel, sizes, options.types)
     arguments = tuple(tensor for tensor in program.arguments if tensor.name not in data)
     constants = {tensor: data[tensor.name] for tensor in program.arguments if tensor.name in data}
     return replace(program, arguments=arguments, constants=constants), dict(sorted(sizes.items()))
@@ -189,7 +186,7 @@ def embedded_spec(manifest: Manifest, file_name: str) -> tuple[Source, Options]:
     options = Options(
         "cpu", sizes=origin.sizes, const=origin.constants, kernel=manifest.name, deterministic=origin.deterministic
     )
-    return Source(f"the spec in {file_name}", origin.spec), options
+    return Source(f"the spec in {file_name}", origin.spec, origin.imports), replace(options, types=origin.types)
 
 
 @contextmanager

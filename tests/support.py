@@ -97,7 +97,7 @@ def assert_matches_reference(results, spec, options, inputs):
 def reference_verdict(results, spec, options, inputs):
     """`options` are arguments of `sparsec.compile`."""
     text = spec.read_text() if isinstance(spec, Path) else spec
-    program = parse(Source("test.spec", text), options.get("kernel"), options.get("sizes", {}))
+    program = parse(Source("test.spec", text), options.get("kernel"), options.get("sizes", {}), options.get("types"))
     given = {name: as_operand(value) for name, value in (inputs | options.get("const", {})).items()}
     return Judge(expected_of(program, given, options.get("sizes", {}), options.get("pipeline")))(results)
 

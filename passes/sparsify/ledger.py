@@ -86,7 +86,7 @@ def late_sweep_warning(statement: Assign, found: Complexity) -> str:
     """When it runs."""
     assert found.sweep
     text, hint = _described(statement.label, found.sweep, found.cost)
-    place = f" in line {statement.span.line}" if statement.span else ""
+    place = f" in {statement.span.line_text}" if statement.span else ""
     return f"with these values{place}, {text}; {hint}"
 
 

@@ -15,6 +15,8 @@ class Contents:
     """A `Tensor` if the file is sparse, with the zeros that it lists and in its order."""
     open_shape: bool = False
     """The file states no shape, so that of `data` is only the least that holds its entries."""
+    states_precision: bool = False
+    """Whether the file has an element type, and not just numbers."""
 
 
 class FileFault(Exception):

@@ -48,7 +48,7 @@ def read(path: PathLike) -> Contents:
     format, compression = _extensions(name)
     with _reporting(name), Path(name).open("rb") as file, progress(f"reading {name}") as report:
         if format in _BINARY_READERS:
-            return Contents(_BINARY_READERS[format](file))
+            return Contents(_BINARY_READERS[format](file), states_precision=True)
         if format not in _TEXT_READERS:
             raise FileFault("unknown kind of file: expected .npy, .npz, or .mtx, .tns or .smtx (also as .gz or .bz2)")
         size = os.fstat(file.fileno()).st_size

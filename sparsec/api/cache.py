@@ -13,6 +13,7 @@ from sparsec.diagnostics import Error, Source, collecting_warnings
 from sparsec.disk_cache import compiler_digest, host_processor, read_entry, write_entry
 from sparsec.driver import Options, compile_source, deep_recursion
 from sparsec.forking import delaying_fork
+from sparsec.frontend.imports import with_imports
 from sparsec.manifest.comment import from_comment, to_comment
 from sparsec.manifest.manifest import Manifest
 from sparsec.tensor import Array, Tensor
@@ -29,6 +30,7 @@ class Artefact:
 def compile_cached(source: Source, options: Options) -> Artefact:
     """The passes' warnings are kept with their work, for the caller to give."""
     with delaying_fork():
+        source = with_imports(source)
         key = _key(source, options)
         with deep_recursion():
             artefact = _read(key)
@@ -49,9 +51,11 @@ def _compile(source: Source, options: Options) -> Artefact:
 def _key(source: Source, options: Options) -> str:
     settings = {field.name: getattr(options, field.name) for field in fields(options) if field.name != "const"}
     machine = "" if options.backend == "nvidia" else host_processor()
-    digest = hashlib.sha256(
-        json.dumps([compiler_digest(), machine, source.name, source.text, settings], sort_keys=True).encode()
-    )
+    texts = [
+        (each.name, each.text, {path: other.name for path, other in (each.imports or {}).items()})
+        for each in (source, *source.imported())
+    ]
+    digest = hashlib.sha256(json.dumps([compiler_digest(), machine, texts, settings], sort_keys=True).encode())
     for name, data in sorted(options.const.items()):
         digest.update(json.dumps([name, data.shape, isinstance(data, Tensor)]).encode())
         arrays: list[Array] = [data.coords, data.values] if isinstance(data, Tensor) else [data]

@@ -70,11 +70,15 @@ class Kernel:
         """The result, or a tuple of several. `out` takes a dense result, or is a tuple of arrays and Nones."""
         if unnamed:
             inputs = by_name(self._binding.manifest.name, self._binding.signature.arguments, unnamed, inputs)
+        return self.call(inputs, out)
+
+    def call(self, inputs: Mapping[str, Any], out: Any) -> Any:
+        """For sparsec's own tools."""
         results = self._locked(self._binding.call, inputs, out)
         return results[0] if len(results) == 1 else tuple(results)
 
     def bind(self, /, *unnamed: Any, **inputs: Any) -> Kernel:
-        """A kernel without these arguments and sizes. A snapshot of each operand is packed, analysed and uploaded now."""
+        """A kernel without these arguments and sizes. Each operand is copied, packed, analysed and uploaded now."""
         inputs = by_name(self.manifest.name, self._binding.signature.arguments, unnamed, inputs)
         program = self.variant_for(inputs)
         bound = object.__new__(Kernel)

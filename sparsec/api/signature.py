@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 from sparsec.api.ports import Port
@@ -100,9 +100,12 @@ def by_name(kernel: str, names: Collection[str], unnamed: Sequence[Any], named: 
 
 
 def checked_size(name: str, value: Any) -> int:
-    if not (type(value) is int or isinstance(value, Integral)) or not 0 <= int(value) <= MAX_EXTENT:
-        raise Error(f"size {name} must be an integer from 0 to 2^63 - 1, not {value!r:.80}")
-    return int(value)
+    try:
+        if 0 <= (size := operator.index(value)) <= MAX_EXTENT:
+            return size
+    except TypeError:
+        pass
+    raise Error(f"size {name} must be an integer from 0 to 2^63 - 1, not {value!r:.80}")
 
 
 def listed(names: Sequence[str]) -> str:

@@ -8,10 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+import click
 import numpy as np
 
+from sparsec.api.element_types import Evidence
 from sparsec.cli.generated import FILLS, generate
 from sparsec.diagnostics import Error, check_names, did_you_mean
+from sparsec.frontend.syntax import Kernel
 from sparsec.ir.node import find
 from sparsec.ir.printer import format_declaration
 from sparsec.ir.scalar import Var, evaluate
@@ -58,6 +61,23 @@ def load_inputs(
     return Inputs(values, known)
 
 
+def types_of(kernel: Kernel, given: Mapping[str, str], words: Mapping[str, str]) -> dict[str, str]:
+    """A generic kernel's types: those given, and those that the files and numbers give. A fill gives none."""
+    evidence = Evidence.given(kernel, given)
+    check_names(words, [each.name.name for each in kernel.arguments], f"{kernel.name.name} has no argument")
+    deciding = {name: words[name] for name in evidence.deciding if not words.get(name, "@").startswith("@")}
+    read = _read_early()
+    read.update({word: read_value(word) for word in dict.fromkeys(deciding.values())})
+    adapting = [name for name, word in deciding.items() if not read[word].states_precision]
+    return evidence.including({name: read[word].data for name, word in deciding.items()}, adapting).types
+
+
+def _read_early() -> dict[str, files.Contents]:
+    """The files that this command has read for their types, which are not to be read twice."""
+    context = click.get_current_context(silent=True)
+    return context.meta.setdefault("sparsec.read", {}) if context else {}
+
+
 def refuse_constants(given: Iterable[str], origin: Origin) -> None:
     for name in given:
         if name in origin.constants:
@@ -66,6 +86,8 @@ def refuse_constants(given: Iterable[str], origin: Origin) -> None:
 
 def read_value(word: str) -> files.Contents:
     """A number, or else the file of that name."""
+    if word in _read_early():
+        return _read_early()[word]
     number = _number(word)
     if number is not None:
         return files.Contents(np.asarray(number))

@@ -68,6 +68,7 @@ def _check_settings(path: str, manifest: Manifest, settings: Settings) -> None:
     changes = {
         "--pass-pipeline": settings.pipeline is not None,
         "--const": bool(settings.const),
+        "--type": not settings.types.items() <= origin.types.items(),
         "--kernel": settings.kernel not in (None, manifest.name),
         "--gpu-chip": settings.gpu_chip not in (None, *_names_of(manifest.chip)) and settings.target != "cpu",
         "--deterministic": settings.deterministic and not origin.deterministic,

@@ -15,7 +15,9 @@ from click.shell_completion import CompletionItem
 from sparsec.cli.strictness import strictly
 from sparsec.cli.tracing import Tracer
 from sparsec.diagnostics import Source
-from sparsec.driver import Compilation, Options, compile_source, parse_source
+from sparsec.driver import Compilation, Options, compile_source, deep_recursion, parse_source
+from sparsec.frontend.linking import chosen_kernel
+from sparsec.frontend.syntax import TYPES
 from sparsec.passes.manager.registry import all_passes
 from sparsec.passes.manager.sparsifier import Sparsifier
 from sparsec.runtime.devices import targets
@@ -37,6 +39,7 @@ class Settings:
     gpu_chip: str | None
     kernel: str | None
     sizes: dict[str, int]
+    types: dict[str, str]
     const: dict[str, str]
     pipeline: str | None
     strict: bool
@@ -48,7 +51,8 @@ class Settings:
         """What the driver needs: the target resolved, and the constants read."""
         target = targets.resolve(self.target) if self.target == "auto" else self.target
         present = targets.present_chip() if target == "cuda" and self.gpu_chip is None else None
-        const = self._constants(source) if self.const else {}
+        types = self._types(source)
+        const = self._constants(source, types) if self.const else {}
         return Options(
             target,
             chip=self.gpu_chip,
@@ -60,15 +64,26 @@ class Settings:
             strict=self.strict,
             default_chip=present,
             may_bind=self.may_bind,
+            types=types,
         )
 
     def compile(self, source: Source, *, complete: bool = True) -> Compilation:
         return compile_source(source, self.options(source), self.tracer, complete=complete)
 
-    def _constants(self, source: Source) -> dict[str, Tensor | Array]:
+    def _types(self, source: Source) -> dict[str, str]:
+        """Those that `--type` leaves open come from the files and numbers on the command line."""
+        with deep_recursion():
+            kernel = chosen_kernel(source, self.kernel)
+        if all(name in self.types for name in kernel.type_names):
+            return dict(sorted(self.types.items()))
+        from sparsec.cli.inputs import types_of
+
+        return types_of(kernel, self.types, {**click.get_current_context().params.get("inputs", {}), **self.const})
+
+    def _constants(self, source: Source, types: dict[str, str]) -> dict[str, Tensor | Array]:
         from sparsec.cli.inputs import load_inputs
 
-        program, _ = parse_source(source, Options(sizes=self.sizes, kernel=self.kernel))
+        program, _ = parse_source(source, Options(sizes=self.sizes, kernel=self.kernel, types=types))
         seed = click.get_current_context().params.get("seed", 0)
         return load_inputs(program.name, program.arguments, self.const, self.sizes, seed, partial=True).values
 
@@ -92,6 +107,14 @@ def _sizes(context: click.Context, parameter: click.Parameter, texts: Iterable[s
         if not re.fullmatch("[0-9]{1,19}", value) or int(value) > MAX_EXTENT:
             raise click.BadParameter(f"{name} must be a whole number from 0 to 2^63 - 1, not {value!r}")
     return {name: int(value) for name, value in sizes.items()}
+
+
+def _types(context: click.Context, parameter: click.Parameter, texts: Iterable[str]) -> dict[str, str]:
+    types = assignments(context, parameter, (part.strip() for text in texts for part in text.split(",")))
+    for name, value in types.items():
+        if value not in TYPES:
+            raise click.BadParameter(f"{name} must be one of {' '.join(TYPES)}, not {value!r}")
+    return types
 
 
 def _tolerance(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
@@ -156,6 +179,7 @@ _COMPILING = (
     click.option("--gpu-chip", metavar="sm_NN", shell_complete=_complete_chip, help="Default: the GPU's, else sm_80."),
     click.option("--kernel", metavar="NAME", help="Which kernel, if the spec has several."),
     click.option("--size", "sizes", metavar="NAME=N", multiple=True, callback=_sizes, help="Fix a size."),
+    click.option("--type", "types", metavar="NAME=TYPE", multiple=True, callback=_types, help="Fix a generic type."),
     named_files("--const", help="Compile this operand's pattern and values in."),
     click.option("--pass-pipeline", "pipeline", metavar="STRING", shell_complete=complete_pass, help="Passes to run."),
     _flag("--strict", help="Fail on a warning, as when a repeat runs out of rounds."),

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from numbers import Integral
+from dataclasses import replace
 
-from sparsec.diagnostics import Error, error_at
+from sparsec.diagnostics import error_at
 from sparsec.frontend import syntax
 from sparsec.frontend.encoding_rules import resolve
 from sparsec.frontend.faults import Faults
+from sparsec.frontend.inlining import Callees, Inliner
 from sparsec.frontend.scatters import require_shape
 from sparsec.frontend.size_arithmetic import Arithmetic
 from sparsec.frontend.slabs import fixed_dimensions, inferred_shape, keeps_pattern, still_stored, stored_elements
@@ -18,6 +19,7 @@ from sparsec.frontend.subscripts import counter_range
 from sparsec.frontend.symbols import Scope
 from sparsec.frontend.syntax import (
     Assignment,
+    Call,
     Conditional,
     Declaration,
     Element,
@@ -26,7 +28,6 @@ from sparsec.frontend.syntax import (
     Literal,
     Name,
     Repetition,
-    Spec,
     Statement,
 )
 from sparsec.frontend.temporaries import inferred_encoding, outgrown_encodings
@@ -36,64 +37,34 @@ from sparsec.ir.encodings import Encoding, dense
 from sparsec.ir.naming import is_made_up, spelled
 from sparsec.ir.node import find, walk
 from sparsec.ir.program import Program
-from sparsec.ir.scalar import TRUE, ZERO, Const, Expr, Var, constant, equal
+from sparsec.ir.scalar import TRUE, ZERO, Const, Expr, constant, equal
 from sparsec.ir.steps import Step, Steps
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.subscripts import RangeCheck
-from sparsec.ir.tensor import Assign, Repeat
+from sparsec.ir.tensor import Access, Assign, Index, Repeat
 from sparsec.ir.types import INDEX
 
 
-def check(spec: Spec, kernel: str | None, sizes: Mapping[str, int]) -> Program:
+def check(kernel: syntax.Kernel, sizes: dict[str, Expr], callees: Callees) -> Program:
     """Encodings follow from lowered values, so the kernel is lowered again if a temporary outgrows its first one."""
-    chosen = _chosen(spec, kernel)
-    known = _sizes(chosen, sizes)
-    types = TemporaryTypes(chosen, known)
-    checker = _Checker(spec, chosen, known, types, {})
+    types = TemporaryTypes(kernel, sizes)
+    checker = _Checker(kernel, sizes, types, {}, callees)
     program = checker.program()
-    outgrown = outgrown_encodings(find(program.steps, Assign), checker.inferred)
-    return _Checker(spec, chosen, known, types, outgrown).program() if outgrown else program
-
-
-def _chosen(spec: Spec, name: str | None) -> syntax.Kernel:
-    names = ", ".join(spec.kernels)
-    if name is None and len(spec.kernels) > 1:
-        raise Error(f"{spec.source.name} has several kernels; choose one with --kernel or kernel=: {names}")
-    if name is not None and name not in spec.kernels:
-        raise Error(f"{spec.source.name} has no kernel {name}; it has {names}")
-    return spec.kernels[name] if name else next(iter(spec.kernels.values()))
-
-
-def _sizes(kernel: syntax.Kernel, given: Mapping[str, int]) -> dict[str, Expr]:
-    """The names in the shapes of arguments and results, and those others that are given a value."""
-    parameters = [each for each in (*kernel.arguments, *kernel.results) if isinstance(each, Declaration)]
-    shapes = syntax.subterms(extent for each in parameters for extent in each.shape)
-    sizes: dict[str, Expr] = {term.name: Var(term.name) for term in shapes if isinstance(term, Name)}
-    statements = list(syntax.flattened(kernel.body))
-    terms = list(syntax.subterms(term for statement in statements for term in syntax.terms_of(statement)))
-    indices = {at.name for term in terms if isinstance(term, Element) for at in term.parts if isinstance(at, Name)}
-    tensors = {each.name.name for each in parameters} | {s.target.name for s in statements if isinstance(s, Assignment)}
-    others = {term.name for term in terms if isinstance(term, Name)} - indices - tensors
-    for name, value in given.items():
-        if name not in sizes and name not in others:
-            known = f"its sizes are {', '.join(sizes)}" if sizes else "it has none"
-            raise Error(f"the kernel {kernel.name.name} has no size {name}; {known}")
-        if not isinstance(value, Integral) or not 0 <= int(value) < 2**63:
-            raise Error(f"the size {name} must be an integer between 0 and 2^63 - 1")
-        sizes[name] = Const(int(value))
-    return sizes
+    own = [each for each in find(program.steps, Assign) if not (each.span and each.span.calls)]
+    outgrown = outgrown_encodings([*own, *checker.inliner.flows], checker.inferred)
+    return _Checker(kernel, sizes, types, outgrown, callees).program() if outgrown else program
 
 
 class _Checker:
     def __init__(
         self,
-        spec: Spec,
         kernel: syntax.Kernel,
         sizes: dict[str, Expr],
         types: TemporaryTypes,
         encodings: Mapping[str, Encoding],
+        callees: Callees,
     ) -> None:
-        self._spec, self._kernel, self._types, self._encodings = spec, kernel, types.types, encodings
+        self._kernel, self._types, self._encodings = kernel, types.types, encodings
         self._scope = Scope(sizes, whole=types.whole)
         self._faults = Faults()
         self._loops: dict[str, Iteration] = {}
@@ -101,13 +72,15 @@ class _Checker:
         """The elements that an `if` around this point has found to be entries."""
         self._labels: Counter[str] = Counter()
         statements = list(syntax.flattened(kernel.body))
-        self._assignments = Counter(each.target.name for each in statements if isinstance(each, Assignment))
+        self._assignments = Counter(target.name for each in statements for target in syntax.targets_of(each))
         declared = [each for each in (*kernel.arguments, *statements) if isinstance(each, Declaration)]
         self._scalars = {each.name.name for each in declared if not each.shape}
         self._scalars |= {
             each.target.name for each in statements if isinstance(each, Assignment) and not each.target.parts
         }
-        terms = syntax.subterms(term for statement in statements for term in syntax.terms_of(statement))
+        terms = list(syntax.subterms(term for statement in statements for term in syntax.terms_of(statement)))
+        names = {*sizes, *types.types, *(term.name for term in terms if isinstance(term, Name | Element))}
+        self.inliner = Inliner(self._scope, callees, self._label, self._infer_target, names)
         self._read_at_offsets = {term.name for term in terms if isinstance(term, Element) and self._has_offset(term)}
 
     @property
@@ -196,7 +169,7 @@ class _Checker:
     def _declared(self, declaration: Declaration) -> TensorDecl:
         name, rank = declaration.name.name, len(declaration.shape)
         shape = tuple(Arithmetic(self._scope, {}).extent(extent, name) for extent in declaration.shape)
-        encoding = resolve(declaration.layout, rank, self._spec.layouts) if declaration.layout else dense(rank)
+        encoding = resolve(declaration.layout, rank, self._kernel.layouts) if declaration.layout else dense(rank)
         return TensorDecl(name, declaration.dtype, shape, encoding)
 
     def _block(self, statements: Sequence[Statement]) -> Steps:
@@ -213,16 +186,31 @@ class _Checker:
                     steps += self._if(statement)
                 case Exit(span):
                     steps.append(Break(span=span))
-                case Assignment(_, Element(_, name)):
+                case Call():
+                    with self._faults.caught():
+                        steps += self.inliner.steps(statement)
+                case Assignment():
                     with self._faults.caught():
                         assign = self._assign(statement)
                         steps += [*self._scope.take_range_checks(), assign]
-                    if name not in self._scope.tensors:
-                        self._scope.broken.add(name)
-                    self._scope.assigned.add(name)
-                    self._scope.uncertain.discard(name)
-                    self._stored = still_stored(self._stored, [statement])
+            for name in (target.name for target in syntax.targets_of(statement)):
+                if name not in self._scope.tensors:
+                    self._scope.broken.add(name)
+                self._scope.assigned.add(name)
+                self._scope.uncertain.discard(name)
+                self._stored = still_stored(self._stored, [statement])
         return tuple(steps)
+
+    def _infer_target(self, target: Element, result: TensorDecl, indices: tuple[Index, ...]) -> None:
+        """A call's new target is declared as its result is, unless it has to hold other values too."""
+        name, tensor = target.name, replace(result, name=target.name)
+        self._check_name(target, result.rank)
+        if self._assignments[name] > 1:
+            encoding = self._encodings.get(name) or inferred_encoding(Access(result, indices), indices, True)
+            tensor = replace(tensor, dtype=self._types[name], encoding=encoding)
+            self._scope.inferred.add(name)
+        is_dense = name in self._read_at_offsets and tensor.is_sparse
+        self._scope.tensors[name] = replace(tensor, encoding=dense(tensor.rank)) if is_dense else tensor
 
     def _assign(self, statement: Assignment) -> Assign | AssignSlab:
         name, scope = statement.target.name, self._scope

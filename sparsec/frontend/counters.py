@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from sparsec.diagnostics import error_at
-from sparsec.frontend.syntax import Assignment, Declaration, Fold, Iteration, Name
+from sparsec.frontend.syntax import Assignment, Call, Declaration, Fold, Iteration, Name
 from sparsec.ir.naming import spelled
 
 Syntax = TypeVar("Syntax")
@@ -30,6 +30,8 @@ def _renamed(tree: Syntax, name: str) -> Syntax:
             raise error_at(counter.span, f"{name} is already the counter of a loop around this one", "rename one")
         case Assignment(_, taken) | Declaration(taken) if taken.name == name and not _has_dimensions(node):
             raise error_at(taken.span, f"{name} is the loop's counter, so it cannot be assigned", "use another name")
+        case Call(span, targets) if any(target.name == name for target in targets):
+            raise error_at(span, f"{name} is the loop's counter, so it cannot be assigned", "use another name")
         case Declaration():
             node = replace(node, shape=_renamed(node.shape, name))
         case _ if type(node).__module__ == Name.__module__:

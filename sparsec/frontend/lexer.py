@@ -24,6 +24,7 @@ _TOKEN = re.compile(
     | (?P<wrapper>{re.escape(MLIR_WRAPPER)}(?=<))
     | (?P<blank>(?:[^\S\r\n]|\ufeff)+ | (?:\#|//)[^\r\n]*)
     | (?P<number>{_NUMBER}[\w.]*)
+    | (?P<string>"[^"\r\n]*")
     | (?P<word>\w+)
     | (?P<symbol>-> | \*\* | && | \|\| | [-+*/=!<>]= | .)""",
     re.VERBOSE,
@@ -55,6 +56,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 class Lexeme(Enum):
     WORD = "word"
     NUMBER = "number"
+    STRING = "string"
     SYMBOL = "symbol"
     WRAPPER = "wrapper"
     END = "end"
@@ -86,6 +88,10 @@ class Cursor:
         self.source = source
         self.position = 0
         self.open_brackets = 0
+        self.kernels: set[str] = set()
+        """Those that a statement may call."""
+        self.type_names: tuple[str, ...] = ()
+        """Of the generic kernel that is being read."""
         self._unread = _tokens(source.text)
         self._tokens: list[Token] = []
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import NamedTuple, TypeVar
 
-from sparsec.diagnostics import Source, SourceError, Span, did_you_mean, error_at
+from sparsec.diagnostics import SourceError, Span, did_you_mean, error_at
 from sparsec.frontend import limits
+from sparsec.frontend.call_parser import at_call, kernel_names, parse_call
 from sparsec.frontend.counters import with_own_counter
 from sparsec.frontend.encoding_parser import parse_layout
 from sparsec.frontend.faults import Faults
 from sparsec.frontend.lexer import MLIR_WRAPPER, Cursor, Lexeme
 from sparsec.frontend.syntax import (
+    ARITIES,
     TYPES,
     Assignment,
     Conditional,
@@ -19,6 +21,7 @@ from sparsec.frontend.syntax import (
     Exit,
     Iteration,
     Kernel,
+    Layout,
     Literal,
     Name,
     Repetition,
@@ -29,27 +32,35 @@ from sparsec.frontend.syntax import (
 from sparsec.frontend.term_parser import CONTINUE_HINT, FOREIGN_TYPES, parse_condition, parse_subscripts, parse_term
 from sparsec.ir.types import DType
 
-Definition = TypeVar("Definition")
+Definition = TypeVar("Definition", bound=Kernel | Layout)
 
 _ASSIGNMENTS = ("=", "+=", "-=")
 _MISPLACED = {
     "while": "write repeat 100 while c { ... }",
     "return": "assign to the results: they are returned",
     "else": "else follows the } of an if",
+    "import": "an import stands outside the kernels",
     "elif": "write else if",
     "continue": "put the rest of the round in an if",
 }
 _EXAMPLE = "a kernel looks like: kernel spmv(A: f64[M, K] csr, x: f64[K]) -> (y: f64[M]) { y[i] = A[i, j] * x[j] }"
 
 
-def parse_spec(source: Source) -> Spec:
-    return _Parser(source).spec()
+def parse_spec(spec: Spec, is_imported: bool) -> Spec:
+    """Add the definitions of its source to those that it imports. Only an imported file may have no kernel."""
+    return _Parser(spec).spec(is_imported)
 
 
 def _define(definitions: dict[str, Definition], name: Name, definition: Definition, what: str) -> None:
     if name.name in definitions:
-        raise error_at(name.span, f"the {what} {name.name} is defined twice")
+        first = place_of(definitions[name.name])
+        hint = None if first.source is name.span.source else f"it is imported too, from {first}; rename one"
+        raise error_at(name.span, f"the {what} {name.name} is defined twice", hint)
     definitions[name.name] = definition
+
+
+def place_of(definition: Kernel | Layout) -> Span:
+    return definition.name.span if isinstance(definition, Kernel) else definition.span
 
 
 class _Nesting(NamedTuple):
@@ -58,12 +69,13 @@ class _Nesting(NamedTuple):
 
 
 class _Parser:
-    def __init__(self, source: Source) -> None:
-        self._cursor = Cursor(source)
+    def __init__(self, spec: Spec) -> None:
+        self._spec, self._cursor = spec, Cursor(spec.source)
+        self._cursor.kernels = {*spec.kernels, *kernel_names(spec.source)}
         self._faults = Faults()
 
-    def spec(self) -> Spec:
-        cursor, spec = self._cursor, Spec(self._cursor.source, {}, {})
+    def spec(self, is_imported: bool) -> Spec:
+        cursor, spec, imported = self._cursor, self._spec, len(self._spec.kernels)
         while cursor.token.kind is not Lexeme.END:
             start = cursor.position
             try:
@@ -73,7 +85,7 @@ class _Parser:
                 cursor.open_brackets = 0
                 while cursor.position == start or not self._at_definition():
                     cursor.advance()
-        if not spec.kernels:
+        if len(spec.kernels) == imported and not is_imported:
             self._faults.raise_if_any()
             self._faults.add(error_at(cursor.span, "the spec has no kernel", _EXAMPLE))
         self._faults.raise_if_any()
@@ -93,12 +105,19 @@ class _Parser:
             name = cursor.name("the encoding's name")
             cursor.accept("=")
             _define(spec.layouts, name, parse_layout(cursor), "encoding")
+        elif cursor.accept("import"):
+            if cursor.token.kind is not Lexeme.STRING:
+                raise cursor.unexpected("a path in double quotes", 'write import "solvers.spec"')
+            cursor.advance()
         elif not cursor.accept(";"):
-            raise cursor.unexpected("'kernel' or 'encoding'", _EXAMPLE)
+            raise cursor.unexpected("'kernel', 'encoding' or 'import'", _EXAMPLE)
 
     def _kernel(self) -> Kernel:
         cursor = self._cursor
         name = cursor.name("the kernel's name")
+        types = self._type_variables() if cursor.accept("<") else ()
+        cursor.type_names = tuple(each.name for each in types)
+        cursor.kernels.add(name.name)
         arguments = cursor.listed("(", lambda: self._declaration(cursor.name("an argument's name")))
         cursor.expect("->", "the results follow the arguments, as in -> (y: f64[M])")
         results = cursor.listed("(", self._result) if cursor.token.text == "(" else (self._result(),)
@@ -107,7 +126,20 @@ class _Parser:
         limits.PARAMETERS.enforce(max(len(arguments), len(results)), name.span)
         body = self._block(_Nesting())
         limits.STATEMENTS.enforce(sum(1 for _ in flattened(body)), name.span)
-        return Kernel(name, arguments, results, body)
+        return Kernel(name, arguments, results, body, types, self._spec.layouts)
+
+    def _type_variables(self) -> tuple[Name, ...]:
+        cursor, hint = self._cursor, "write kernel f<T, U>(x: T[N], ...)"
+        names: dict[str, Name] = {}
+        while not names or cursor.accept(","):
+            name = cursor.name("a name for a type")
+            if name.name in ARITIES:
+                raise error_at(name.span, f"{name.name} is a {'type' if name.name in TYPES else 'function'}", hint)
+            if names.setdefault(name.name, name) is not name:
+                raise error_at(name.span, f"the type {name.name} is named twice")
+            limits.PARAMETERS.enforce(len(names), name.span)
+        cursor.expect(">", hint)
+        return tuple(names.values())
 
     def _result(self) -> Declaration | Name:
         name = self._cursor.name("a result's name")
@@ -116,15 +148,16 @@ class _Parser:
     def _declaration(self, name: Name) -> Declaration:
         cursor = self._cursor
         cursor.expect(":", f"a declaration looks like {name.name}: f64[M, K] csr")
-        dtype = self._element_type()
+        variable = cursor.advance().text if cursor.token.text in cursor.type_names else None
+        dtype = DType.F64 if variable else self._element_type()
         if cursor.token.text == "(":
-            raise cursor.unexpected("'['", f"a shape goes in square brackets, as in {dtype}[M, K]")
+            raise cursor.unexpected("'['", f"a shape goes in square brackets, as in {variable or dtype}[M, K]")
         shape = cursor.listed("[", lambda: parse_term(cursor)) if cursor.token.text == "[" else ()
         limits.RANK.enforce(len(shape), name.span)
         is_named = cursor.token.kind is Lexeme.WORD and cursor.peek().text != ":"
         is_written = cursor.token.text == MLIR_WRAPPER or (cursor.token.text == "{" and cursor.open_brackets > 0)
         layout = parse_layout(cursor) if (is_named or is_written) and not cursor.at_line_end else None
-        return Declaration(name, dtype, shape, layout)
+        return Declaration(name, dtype, shape, layout, variable)
 
     def _element_type(self) -> DType:
         name = self._cursor.name("an element type")
@@ -132,6 +165,8 @@ class _Parser:
             return TYPES[name.name]
         lowered = name.name.lower()
         hint = f"write {FOREIGN_TYPES[lowered]}" if lowered in FOREIGN_TYPES else did_you_mean(lowered, list(TYPES))
+        if len(name.name) == 1 and name.name.isupper():
+            hint = f"a generic type is named after the kernel, as in kernel f<{name.name}>(...)"
         raise error_at(name.span, f"unknown element type {name.name}", hint or f"the types are {' '.join(TYPES)}")
 
     def _block(self, nesting: _Nesting) -> tuple[Statement, ...]:
@@ -187,7 +222,7 @@ class _Parser:
             return Exit(start)
         is_iteration = self._accept_word("for")
         if not is_iteration and not cursor.accept("repeat"):
-            return self._assignment()
+            return parse_call(cursor) if at_call(cursor) else self._assignment()
         nesting = nesting._replace(loops=nesting.loops + 1)
         limits.REPEATS.enforce(nesting.loops, start)
         if is_iteration:
@@ -245,7 +280,10 @@ class _Parser:
         limits.RANK.enforce(len(subscripts), name.span)
         if cursor.token.text not in _ASSIGNMENTS:
             hints = {
-                "(": f"subscripts go in square brackets, as in {name.name}[i]",
+                "(": f"a call assigns its results, as in y = {name.name}(...)"
+                if name.name in cursor.kernels
+                else f"subscripts go in square brackets, as in {name.name}[i]",
+                ",": "a call's targets are whole tensors, as in u, v = f(A, x)",
                 ":": "a declaration starts with let",
             }
             raise cursor.unexpected("'=' or '+='", hints.get(cursor.token.text))

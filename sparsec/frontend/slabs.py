@@ -10,7 +10,18 @@ from sparsec.frontend.extents import extent_of
 from sparsec.frontend.implicit_sums import conjuncts, unbound_indices
 from sparsec.frontend.size_arithmetic import Arithmetic
 from sparsec.frontend.symbols import Scope
-from sparsec.frontend.syntax import Apply, Assignment, Element, Iteration, Literal, Name, Statement, Term, subterms
+from sparsec.frontend.syntax import (
+    Apply,
+    Assignment,
+    Element,
+    Iteration,
+    Literal,
+    Name,
+    Statement,
+    Term,
+    subterms,
+    targets_of,
+)
 from sparsec.ir.naming import spelled
 from sparsec.ir.scalar import Expr
 
@@ -62,8 +73,8 @@ def still_stored(stored: Iterable[Element], statements: Collection[Statement]) -
     """Those that are sure to stay entries, in whatever order and however often the assignments run."""
     kept = list(stored)
     for statement in statements:
-        if isinstance(statement, Assignment):
-            name, is_kept = statement.target.name, keeps_pattern(statement, kept)
+        for name in (target.name for target in targets_of(statement)):
+            is_kept = isinstance(statement, Assignment) and keeps_pattern(statement, kept)
             kept = [each for each in kept if name not in _names(each.parts) and (name != each.name or is_kept)]
     return kept
 

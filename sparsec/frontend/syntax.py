@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 from sparsec.diagnostics import Source, Span
 from sparsec.ir.encodings import Encoding
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.scalar import Number
 from sparsec.ir.types import ELEMENT_TYPES, DType
+
+Syntax = TypeVar("Syntax")
 
 TYPES = {dtype.value: dtype for dtype in ELEMENT_TYPES}
 MATH_FUNCTIONS = ("sqrt", "exp", "log", "tanh")
@@ -145,6 +148,8 @@ class Declaration:
     dtype: DType
     shape: tuple[Term, ...]
     layout: Layout | None
+    variable: str | None = None
+    """The generic type that it is declared with. `dtype` then means nothing until the kernel is specialized."""
 
 
 @dataclass(frozen=True)
@@ -195,7 +200,20 @@ class Exit:
     span: Span
 
 
-Statement = Declaration | Assignment | Repetition | Iteration | Conditional | Exit
+@dataclass(frozen=True)
+class Call:
+    """`u, v = f(A, x, N=3)`. Its names that are not read are `Element`s without subscripts, as a scalar target is."""
+
+    span: Span
+    targets: tuple[Element, ...]
+    callee: Element
+    arguments: tuple[Term, ...]
+    sizes: tuple[tuple[Element, Term], ...]
+    kernel: Kernel | None = field(default=None, compare=False, repr=False)
+    """The callee, once the spec is linked."""
+
+
+Statement = Declaration | Assignment | Call | Repetition | Iteration | Conditional | Exit
 
 
 def flattened(body: Iterable[Statement]) -> Iterator[Statement]:
@@ -207,6 +225,22 @@ def flattened(body: Iterable[Statement]) -> Iterator[Statement]:
             yield from flattened(statement.otherwise)
 
 
+def targets_of(statement: Statement) -> tuple[Element, ...]:
+    if isinstance(statement, Call):
+        return statement.targets
+    return (statement.target,) if isinstance(statement, Assignment) else ()
+
+
+def rewritten(tree: Syntax, change: Callable[[Any], Any]) -> Syntax:
+    """Apply `change` to each term and statement, in reading order and parts first. Callees are left alone."""
+    node: Any = tree
+    if isinstance(node, tuple):
+        node = tuple(rewritten(part, change) for part in node)
+    elif isinstance(node, Term | Statement) and is_dataclass(node):
+        node = change(replace(node, **{at.name: rewritten(getattr(node, at.name), change) for at in fields(node)}))
+    return node  # type: ignore[no-any-return]
+
+
 def terms_of(statement: Statement) -> tuple[Term, ...]:
     match statement:
         case Declaration():
@@ -215,6 +249,8 @@ def terms_of(statement: Statement) -> tuple[Term, ...]:
             return (statement.target, *statement.right_side)
         case Repetition(_, count, condition):
             return (count, condition) if condition else (count,)
+        case Call():
+            return (*statement.arguments, *(value for _, value in statement.sizes))
         case Iteration():
             return statement.bounds
         case Conditional():
@@ -231,10 +267,25 @@ class Kernel:
     arguments: tuple[Declaration, ...]
     results: tuple[Declaration | Name, ...]
     body: tuple[Statement, ...]
+    types: tuple[Name, ...]
+    layouts: Mapping[str, Layout]
+    """The encodings that its file defines or imports."""
+
+    @property
+    def type_names(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.types)
+
+    @property
+    def declared_results(self) -> list[Declaration | None]:
+        """None for one that is in error."""
+        arguments = {each.name.name: each for each in self.arguments}
+        return [arguments.get(each.name) if isinstance(each, Name) else each for each in self.results]
 
 
 @dataclass(frozen=True)
 class Spec:
+    """Its definitions include those that it imports."""
+
     source: Source
     kernels: dict[str, Kernel]
     layouts: dict[str, Layout]

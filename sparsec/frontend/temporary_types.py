@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from sparsec.diagnostics import SourceError
 from sparsec.frontend import syntax
+from sparsec.frontend.call_checker import stand_ins
 from sparsec.frontend.fixed_point import settle
 from sparsec.frontend.promotion import Promotion, as_integers
 from sparsec.frontend.statement_checker import with_written_sums
@@ -46,7 +47,8 @@ class TemporaryTypes:
         """Of all tensors, the declared ones too."""
         flows = list(self._flows(kernel))
         inferred = {flow.target for flow in flows}
-        self.whole = set(inferred)
+        calls = [each for each in syntax.flattened(kernel.body) if isinstance(each, syntax.Call)]
+        self.whole = inferred - {target.name for call in calls for target in call.targets}
         """The temporaries whose values are whole numbers, though literals such as `2.0` may make them real."""
         self._without_precision = set(inferred)
         settle(flows, self._raise_kind)
@@ -60,7 +62,9 @@ class TemporaryTypes:
     def _flows(self, kernel: syntax.Kernel) -> Iterator[_Flow]:
         ranks: dict[str, int] = {}
         inferred: set[str] = set()
-        for statement in (*kernel.arguments, *kernel.results, *syntax.flattened(kernel.body)):
+        written = syntax.flattened(kernel.body)
+        body = (part for each in written for part in (stand_ins(each) if isinstance(each, syntax.Call) else (each,)))
+        for statement in (*kernel.arguments, *kernel.results, *body):
             if isinstance(statement, Declaration) and statement.name.name not in ranks:
                 self.types[statement.name.name] = statement.dtype
                 ranks[statement.name.name] = len(statement.shape)

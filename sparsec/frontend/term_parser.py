@@ -128,8 +128,11 @@ def _named(cursor: Cursor, depth: int) -> Term:
     if name.name == "topk":
         return _topk(cursor, name, depth)
     operands = cursor.listed("(", lambda: parse_term(cursor, depth=depth + 1))
-    if ARITIES.get(name.name) != len(operands):
-        raise _bad_call(name, operands)
+    if name.name in cursor.kernels and name.name not in ARITIES and name.name not in cursor.type_names:
+        hint = f"give it a statement of its own, with no subscripts and no where: t = {name.name}(...)"
+        raise error_at(name.span, f"{name.name} is a kernel, and cannot be called inside an expression", hint)
+    if (1 if name.name in cursor.type_names else ARITIES.get(name.name)) != len(operands):
+        raise bad_call(name, operands)
     if name.name == "stored" and not isinstance(operands[0], Element):
         hint = "write stored(A[i, j]); only a tensor has entries, and several combine with and, or and not"
         raise error_at(operands[0].span, "stored takes one element of a sparse tensor", hint)
@@ -177,7 +180,7 @@ def _topk(cursor: Cursor, name: Name, depth: int) -> Apply:
     return Apply(cursor.since(name.span), "topk", (count, index, value, condition))
 
 
-def _bad_call(callee: Name, operands: tuple[Term, ...]) -> SourceError:
+def bad_call(callee: Name, operands: tuple[Term, ...]) -> SourceError:
     name, span = callee.name, callee.span
     reduction = f"a reduction names its index, as in {name}(j: A[i, j])" if name in _MONOIDS else None
     if name in ARITIES:

@@ -173,7 +173,7 @@ def anywhere(condition: Expr) -> Expr:
 
 
 def exhaustion_warning(repeat: Repeat) -> str:
-    place = f"the repeat in line {repeat.span.line}" if repeat.span else "a repeat"
+    place = f"the repeat in {repeat.span.line_text}" if repeat.span else "a repeat"
     return f"{place} ran out of rounds while its condition still held" * repeat.warns
 
 

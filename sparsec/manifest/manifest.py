@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from sparsec.diagnostics import Source
 from sparsec.ir.naming import is_made_up
 from sparsec.ir.node import find
 from sparsec.ir.scalar import Var
@@ -31,6 +32,8 @@ class Origin:
     deterministic: bool = False
     constants: Mapping[str, Tensor | Array] = field(default_factory=dict, compare=False)
     """The operands that the user compiled in, in their declared types, whatever the passes then made of them."""
+    types: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    imports: Mapping[str, Source] = field(default_factory=dict, compare=False, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,9 @@ from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.types import ELEMENT_TYPES, Kind
 from sparsec.manifest.basic_schema import (
     BUFFER,
-    COUNT,
     DIMENSION,
     EXPRESSION,
     EXPRESSIONS,
-    LINES,
     POSITIVE,
     SCALAR,
     TYPE,
@@ -29,7 +27,6 @@ from sparsec.manifest.json_codecs import (
     FLAG,
     TEXT,
     Codec,
-    by_name,
     checked,
     deferred,
     integer,
@@ -43,7 +40,8 @@ from sparsec.manifest.json_codecs import (
     with_derived,
 )
 from sparsec.manifest.library_schema import LIBRARY_STEPS
-from sparsec.manifest.manifest import Manifest, Origin
+from sparsec.manifest.manifest import Manifest
+from sparsec.manifest.origin_schema import origin
 from sparsec.targets.chips import MAX_BLOCK_THREADS
 
 if TYPE_CHECKING:
@@ -205,9 +203,7 @@ _MANIFEST = record(
     arguments=sequence(OPERAND),
     results=sequence(DECLARATION),
     steps=STEPS,
-    origin=record(
-        Origin, spec=LINES, sizes=by_name(COUNT), pipeline=optional(TEXT), deterministic=FLAG, constants=by_name(DATA)
-    ),
+    origin=origin(DATA),
     constants=mapped(sequence(CONSTANT), _lower_constants, lambda read: {each.decl: each.data for each in read}),
 )
 MANIFEST = with_derived(_MANIFEST, sizes=lambda manifest: list(manifest.sizes))

@@ -24,16 +24,28 @@ _SEEDS = (
         s = max(i, j: abs(O[i, j])) + D[i, j]
       }
     }""",
+    """import "library.spec"
+    kernel norm<T>(v: T[L], a: T) -> (v, s: T) { s = sum(i: T(v[i]) * v[i]); v[i] = a * v[i] / s }
+    kernel k(A: f64[N, N] csc, x: f32[N], n: i32) -> (y: f64[N], t: f64) {
+      x, t = norm(x, 2 * n)
+      for h in range(H) { y = spmv(A, x, M=N); y, t = norm(y, h) }
+    }""",
+)
+_LIBRARY = Source(
+    "library.spec", "encoding R = csr; kernel spmv(A: f64[M, K] R, x: f64[K]) -> (y: f64[M]) { y[i] = A[i, j] * x[j] }"
 )
 _WORDS = re.split(
     " ",
     "( ) [ ] { } , : ; = += - + * / < == where and or not let repeat while mod floordiv sum min select i32 c64 "
-    "i j N H A x t R true inf 0 1 -1 0.5 2j 1e999 9223372036854775807 9223372036854775808 csr é # \0 \ud800 \n",
+    "i j N H A x t R true inf 0 1 -1 0.5 2j 1e999 9223372036854775807 9223372036854775808 csr é # \0 \ud800 \n "
+    'import kernel > " "library.spec" norm spmv k T',
 )
 
 
 def mutated_spec(chance):
-    tokens = re.findall(r"\w+|\n|->|[-+=!<>]=|\S", chance.choice([*_SEEDS, random_spec(chance), random_spec(chance)]))
+    tokens = re.findall(
+        r"\"[^\"]*\"|\w+|\n|->|[-+=!<>]=|\S", chance.choice([*_SEEDS, random_spec(chance), random_spec(chance)])
+    )
     for _ in range(chance.choice([0, 1, 1, 1, 2, 5])):
         at = chance.randrange(len(tokens))
         tokens[at : at + chance.randrange(3)] = chance.choices(chance.choice([_WORDS, tokens]), k=chance.randrange(3))
@@ -43,7 +55,7 @@ def mutated_spec(chance):
 def check_spec(text):
     """Whether it is legal."""
     try:
-        program = parse(Source("spec", text))
+        program = parse(Source("spec", text, {_LIBRARY.name: _LIBRARY}))
     except Error:
         return False
     verify(program)

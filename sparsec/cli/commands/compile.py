@@ -35,8 +35,9 @@ def command(spec: str, output: str, emit: str, settings: Settings) -> None:
     """Compile a spec to PTX. This needs no GPU and no CUDA toolkit."""
     if output != _STDOUT:
         check_writable(output)
-        _protect_inputs(output, [spec, *settings.const.values()])
     source = read_source(spec)
+    if output != _STDOUT:
+        _protect_inputs(output, [spec, *(each.name for each in source.imported()), *settings.const.values()])
     if has_manifest(source.text):
         raise Error(f"{spec} is compiled already; `sparsec run` takes it")
     with ending_on_interrupt():

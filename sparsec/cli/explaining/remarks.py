@@ -46,7 +46,7 @@ def _heading(statement: Assign) -> str:
 
 
 def _named(statement: Assign) -> str:
-    return statement.label + (f", line {statement.span.line}" if statement.span else "")
+    return statement.label + (f", {statement.span.line_text}" if statement.span else "")
 
 
 def _declining_alike(remarks: Sequence[Remark]) -> set[str]:

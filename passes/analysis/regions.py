@@ -71,6 +71,12 @@ def narrowest_region(expr: Expr) -> Support:
     return _present(expr)
 
 
+def narrowest_terms(reduction: Reduction) -> Support:
+    """The same for `visited_region`."""
+    region = _terms(reduction)
+    return visited_support(reduction) if _alternatives(region) > _MOST_ALTERNATIVES else region
+
+
 def constraints_in(region: Support) -> list[Constraint]:
     return [leaf for leaf in leaves(region) if not isinstance(leaf, Access)]
 

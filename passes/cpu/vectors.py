@@ -11,6 +11,7 @@ from sparsec.ir.loop import (
     CoIterate,
     For,
     If,
+    InPlace,
     Iterations,
     Kernel,
     LevelWalk,
@@ -86,7 +87,7 @@ class _Vectorizer:
 
     def _statement(self, node: Node) -> Tree:
         if isinstance(node, For):
-            alone = self._by_blocks, self._as_vectors
+            alone = self._in_place, self._by_blocks, self._as_vectors
             nested = self._transposing, self._joining_rows, self._along_rows, self._sharing_reductions, self._inside
             return next(body for way in (*alone, *nested) if (body := way(node)) is not None)
         return map_children(node, self._statement) if isinstance(node, If | While | CoIterate | Reduce) else node
@@ -106,6 +107,18 @@ class _Vectorizer:
 
     def _lanes(self, element: DType) -> int:
         return self.vl or max(self.vector_bytes // element.bytes, 2)
+
+    def _in_place(self, loop: For) -> Body | None:
+        if not isinstance(loop, InPlace):
+            return None
+        loop = replace(loop, body=predicated(loop.body, self.names)) if obstacle(loop, runs_once=True) else loop
+        if obstacle(loop, runs_once=True) or _drawback(loop):
+            return None
+        element = _widest_element(loop)
+        lanes = self._lanes(element)
+        widths = _uneven_widths(loop, lanes) if find(loop.body, For) else [lanes]
+        self.done.append(f"updates {widths[0]} lanes of {_index(loop)} in place")
+        return in_stages(loop, widths, element, self.names)
 
     def _joining_rows(self, rows: For) -> Body | None:
         if not (joined := adjacent_rows.as_one_row(rows, self.names)):

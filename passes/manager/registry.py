@@ -30,6 +30,7 @@ from sparsec.passes.nvidia.gpu_target import GpuTarget
 from sparsec.passes.nvidia.libgen.gpu_libgen import GpuLibgen
 from sparsec.passes.nvidia.lower_entries import LowerEntries
 from sparsec.passes.sparsify.sparsification import Sparsification
+from sparsec.passes.sweeps.sweeps import Sweeps
 from sparsec.passes.tensor.canonicalize import Canonicalize
 from sparsec.passes.tensor.dense_vectors import DenseVectors
 from sparsec.passes.tensor.fills.fill_values import FillValues
@@ -78,7 +79,7 @@ BACKENDS = {
         "a GPU",
         SparseGpuCodegen,
         (
-            *(GpuTarget, LowerControl, InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
+            *(GpuTarget, Sweeps, LowerControl, InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
             *(Frontiers, Fuse, GpuLibgen, SpecializePattern, Repack, Lookups),
             *(Sparsification, Tile, JoinKernels, SparseGpuCodegen, GpuVectorization, Promote, Tensorize, Pipeline),
             *(LowerBoxes, LowerEntries, PrimitivesToBlocks, TilesToPtx, LowerToThreads),
@@ -89,7 +90,7 @@ BACKENDS = {
         "the CPU",
         SparseCpuCodegen,
         (
-            *(LowerControl, InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
+            *(Sweeps, LowerControl, InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
             *(Frontiers, Fuse, SpecializePattern, Repack, Lookups),
             *(Sparsification, Tile, SparseCpuCodegen, CpuVectorization, Promote, Tensorize, Pipeline),
             *(LowerBoxes, PrimitivesToTasks, TilesToTasks),

@@ -22,6 +22,7 @@ from sparsec.ir.loop import (
     For,
     Horizontal,
     If,
+    InPlace,
     Iterations,
     Let,
     Load,
@@ -44,8 +45,8 @@ _ELEMENTWISE = Var | Unary | Binary | Select | Cast | Load | Offset
 _STRUCTURE = Let | Declare | Set | Accumulate | Reduce | AnyLoop | If
 
 
-def obstacle(loop: For) -> str | None:
-    """Why the loop cannot be vectorised, if it cannot."""
+def obstacle(loop: For, *, runs_once: bool = False) -> str | None:
+    """Why the loop cannot be vectorised, if it cannot. Vectors may overlap, unless each iteration `runs_once`."""
     if loop.iterations is Iterations.SEQUENTIAL or loop.domain.step != ONE:
         return "its iterations are not adjacent and independent"
     strides, written = Strides(loop), written_buffers(loop)
@@ -56,7 +57,7 @@ def obstacle(loop: For) -> str | None:
             case Store(_, index) | Update(_, index, previous=None):
                 if strides.of(index) != 1:
                     return "it does not write adjacent elements"
-            case Load(buffer) if buffer in written:
+            case Load(buffer) if buffer in written and not (runs_once and isinstance(loop, InPlace)):
                 return "it reads what it writes"
             case Expr() if node.type.lanes > 1:
                 return "it holds vectors already"

@@ -164,9 +164,12 @@ class Emitter:
             add(select(holds, self.value(body, scope), reduction.monoid.identity(body.type)))
             note(holds, scope)
 
+    def visited(self, reduction: Reduction) -> Support:
+        return visited_region(reduction)
+
     def _reduction(self, reduction: Reduction, scope: Scope) -> Expr:
         """Cleaning up removes the counts that nothing reads."""
-        code, region, somewhere = self.code, visited_region(reduction), region_of(reduction)
+        code, region, somewhere = self.code, self.visited(reduction), region_of(reduction)
         condition, fillers = reduction.condition, _filler_tests(reduction.condition)
         result = Accumulator(code.names.var("acc", reduction.type), reduction.monoid)
         visits, terms, gaps = (Accumulator(code.names.var(hint), Monoid.SUM) for hint in ("visits", "terms", "gaps"))

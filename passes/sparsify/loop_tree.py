@@ -11,7 +11,7 @@ from sparsec.ir.scalar import ZERO, Expr
 from sparsec.ir.support import AllOf, AnyOf, Support
 from sparsec.ir.tensor import Index, Reduction, free_indices
 from sparsec.passes.analysis.regions import visited_region
-from sparsec.passes.sparsify.traversal import Traversal, is_known, traversal
+from sparsec.passes.sparsify.traversal import Bound, Traversal, is_known, traversal
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class PlannedLoop:
 
 
 def loop_tree(
-    region: Support, uses: Sequence[Expr], indices: Sequence[Index], order: Sequence[Index]
+    region: Support, uses: Sequence[Expr], indices: Sequence[Index], order: Sequence[Index], around: Bound = ()
 ) -> tuple[PlannedLoop, ...]:
     """Loops over `indices` and those of the reductions in `uses`, each computed as early as it can be."""
 
@@ -54,7 +54,7 @@ def loop_tree(
             loops.append(PlannedLoop(index, traversal(index, region, bound), bound, region, uses, not rest, body))
         return tuple(loops)
 
-    return nest(region, tuple(uses), indices, (), find(tuple(uses), Reduction))
+    return nest(region, tuple(uses), indices, tuple(around), find(tuple(uses), Reduction))
 
 
 def _needs_empty_range(region: Support) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from copy import copy
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 from sparsec.ir.loop import Load, Range
 from sparsec.ir.node import find, substitute
@@ -32,9 +33,9 @@ class Scope:
     copies: int = 1
     """How many times the code here is written, for the sides of the intersections around it."""
 
-    def nested(self) -> Scope:
+    def nested(self) -> Self:
         """A copy for an inner body, whose variables the outer one must not see."""
-        return Scope(**{name: copy(known) for name, known in vars(self).items()})
+        return type(self)(**{name: copy(known) for name, known in vars(self).items()})
 
     def cursor(self, access: Access) -> Cursor:
         return self.cursors.get(access) or Cursor(access.tensor)

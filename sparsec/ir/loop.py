@@ -390,6 +390,11 @@ class For(Stmt, binds=("var",)):
 
 
 @dataclass(frozen=True)
+class InPlace(For):
+    """A parallel loop that reads the buffer which it writes, though no iteration reads what another writes."""
+
+
+@dataclass(frozen=True)
 class While(Stmt):
     condition: Expr
     body: Body

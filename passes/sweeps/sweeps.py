@@ -1,0 +1,41 @@
+"""`sweeps`: a `for` loop whose rounds are small becomes one kernel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from sparsec.ir.control import ForLoop
+from sparsec.ir.node import find
+from sparsec.ir.program import Program
+from sparsec.passes.base import BadOption, Pass, Remarks, Stage, option
+
+
+@dataclass(frozen=True)
+class Sweeps(Pass):
+    """Run a `for` loop whose rounds are small as one kernel, which updates copies of its tensors in place.
+
+    for i in range(N):                       ->    for i in 0..N:
+      x[i] = (b[i] - sum(j: L[i, j] * x[j]           reduce acc: for p in row i of L, up to the diagonal: ...
+                     where j < i)) / L[i, i]         x.values[i] = (b.values[i] - acc) / L.values[diagonal[i]]
+    """
+
+    name = "sweeps"
+    stage = Stage.TENSOR
+
+    most_work: int | None = option(
+        None, "the most elements that a round of a sweep visits; by default, as many as are not worth a launch"
+    )
+
+    def __post_init__(self) -> None:
+        if self.most_work is not None and self.most_work < 0:
+            raise BadOption("most_work", f"most-work cannot be negative, and is {self.most_work}")
+
+    def run(self, program: Program, remarks: Remarks) -> Program:
+        if not find(program, ForLoop):
+            remarks.declined(None, "there is no for loop")
+            return program
+        from sparsec.passes.sweeps.choice import Chooser
+        from sparsec.passes.sweeps.in_order import run_in_order
+
+        steps = Chooser(program, remarks, self.most_work, run_in_order).steps()
+        return program if steps == program.steps else replace(program, steps=steps)

@@ -23,6 +23,7 @@ from sparsec.passes.manager.registry import (
 from sparsec.passes.manager.sparsifier import HANDED_ON, Sparsifier
 from sparsec.passes.nvidia.gpu_target import GpuTarget
 from sparsec.passes.sparsify.sparsification import Sparsification
+from sparsec.passes.sweeps.sweeps import Sweeps
 from sparsec.passes.tensor.lower_control import LowerControl, has_control
 from sparsec.passes.tensor.repack.repack import Repack
 
@@ -61,11 +62,12 @@ def plan_pipeline(text: str | None, backend: str, *, complete: bool, may_bind: b
 
 
 def with_control_lowered(plan: Plan, program: Program) -> Plan:
-    """With `lower-control` before the first pass that needs it, if the program does and the string has not said so."""
+    """With `sweeps` and `lower-control` before the first pass that needs them, unless the string has the latter."""
     place = next((place for place, each in enumerate(plan) if each.pass_.name not in LowerControl.after), None)
     if place is None or isinstance(plan[place].pass_, LowerControl) or not has_control(program):
         return plan
-    return *plan[:place], Planned(LowerControl(optional=True)), *plan[place:]
+    lacking = (kind for kind in (Sweeps, LowerControl) if not any(isinstance(x.pass_, kind) for x in plan[:place]))
+    return *plan[:place], *(Planned(kind(optional=True)) for kind in lacking), *plan[place:]
 
 
 def format_plan(plan: Plan) -> str:

@@ -79,7 +79,8 @@ BACKENDS = {
         "a GPU",
         SparseGpuCodegen,
         (
-            *(GpuTarget, Sweeps, LowerControl, InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
+            *(GpuTarget, Sweeps, LowerControl),
+            *(InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
             *(Frontiers, Fuse, GpuLibgen, SpecializePattern, Repack, Lookups),
             *(Sparsification, Tile, JoinKernels, SparseGpuCodegen, GpuVectorization, Promote, Tensorize, Pipeline),
             *(LowerBoxes, LowerEntries, PrimitivesToBlocks, TilesToPtx, LowerToThreads),

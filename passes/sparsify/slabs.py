@@ -82,6 +82,8 @@ def _split(subscript: Expr) -> tuple[Expr, float]:
 def write_slab(steps: StepBuilder, slab: AssignSlab) -> None:
     target = slab.target
     take_over(steps, target.values, target.value_count)
+    if slab.value == Access(target, slab.subscripts):  # The kernel that follows does the writing.
+        return
     with steps.kernel(target.name) as code:
         (_write_entries if target.is_sparse else _write_elements)(code, slab)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,25 +10,22 @@ from sparsec.ir.control import AssignSlab, ForLoop, IfElse
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import walk
 from sparsec.ir.program import Program
-from sparsec.ir.scalar import FALSE, TRUE, Const, Expr, maximum, minimum
+from sparsec.ir.scalar import FALSE, TRUE, Expr, maximum, minimum
 from sparsec.ir.steps import Step, Steps
-from sparsec.ir.storage import TensorDecl
 from sparsec.ir.tensor import Assign, Repeat
 from sparsec.passes.analysis.layouts import dense_extents
 from sparsec.passes.analysis.liveness import Live, live_at_end
 from sparsec.passes.base import Declined, Remarks
 from sparsec.passes.builder import Names
 from sparsec.passes.step_builder import StepBuilder
-from sparsec.passes.sweeps.lifetimes import assigned, needed_before, needed_between_rounds
+from sparsec.passes.sweeps.lifetimes import needed_before, needed_between_rounds
 from sparsec.passes.sweeps.replacement import Replacement, replacement
 from sparsec.passes.sweeps.sweep import Sweep
 
 _WORTH_A_LAUNCH = {False: 1 << 15, True: 1 << 9}
 """The work of a round from which threads gain more than launches cost, by whether the target has subgroups."""
-_COPIES_A_TRIP = 4
+_WRITES_A_TRIP = 4
 _HEARS_NO_SIGNAL = 1 << 27
-
-Fills = Mapping[TensorDecl, Const]
 
 
 @dataclass
@@ -47,33 +44,29 @@ class Chooser:
 
     def _block(self, steps: Steps, live: Live, on_break: Live) -> Steps:
         changed: list[Step] = []
-        fills: dict[TensorDecl, Const] = {}
         for place, step in enumerate(steps):
             if isinstance(step, ForLoop | Repeat | IfElse):
-                changed += self._compound(step, needed_before(steps[place + 1 :], live, on_break), on_break, fills)
+                changed += self._compound(step, needed_before(steps[place + 1 :], live, on_break), on_break)
             else:
                 changed.append(step)
-            fills = {tensor: fill for tensor, fill in fills.items() if tensor not in assigned(step)}
-            if isinstance(step, Assign) and isinstance(step.value, Const) and not step.target.is_sparse:
-                fills[step.target] = step.value
         return tuple(changed)
 
-    def _compound(self, step: ForLoop | Repeat | IfElse, live: Live, on_break: Live, fills: Fills) -> Steps:
+    def _compound(self, step: ForLoop | Repeat | IfElse, live: Live, on_break: Live) -> Steps:
         if isinstance(step, IfElse):
             first, second = (self._block(side, live, on_break) for side in (step.if_true, step.if_false))
             return (replace(step, if_true=first, if_false=second),)
-        found = self._sweep(step, live, fills) if isinstance(step, ForLoop) else None
+        found = self._sweep(step, live) if isinstance(step, ForLoop) else None
         is_small = self._is_small(found) if found else FALSE
         if found and is_small == TRUE:
             return found.steps
         general = replace(step, body=self._block(step.body, needed_between_rounds(step, live), live))
         return (*found.sizing, IfElse(is_small, found.steps, (general,))) if found and is_small != FALSE else (general,)
 
-    def _sweep(self, loop: ForLoop, live: Live, fills: Fills) -> Replacement | None:
+    def _sweep(self, loop: ForLoop, live: Live) -> Replacement | None:
         label = next((each.label for each in walk(loop) if isinstance(each, Assign | AssignSlab)), "for")
         counter, steps = spelled(loop.counter.name), StepBuilder(self._names, label)
         try:
-            found = replacement(loop, live, fills, dense_extents(self.program.declared), steps, self.run)
+            found = replacement(loop, live, dense_extents(self.program.declared), steps, self.run)
             if (is_small := self._is_small(found)) == FALSE:
                 raise Declined("its rounds are large")
         except Declined as reason:
@@ -89,4 +82,4 @@ class Chooser:
         least = _WORTH_A_LAUNCH[self.program.target.subgroup > 1]
         if (found.work <= least) == TRUE:
             return TRUE
-        return found.work <= minimum(maximum(found.copied // _COPIES_A_TRIP, least), _HEARS_NO_SIGNAL)
+        return found.work <= minimum(maximum(found.spared // _WRITES_A_TRIP, least), _HEARS_NO_SIGNAL)

@@ -63,7 +63,7 @@ def _acts(steps: Sequence[Step], live: Live) -> Support:
             case IfElse(condition, if_true, if_false):
                 first = both(where_true(condition), _acts(if_true, live))
                 return either(first, both(where_true(~condition), _acts(if_false, live)))
-            case ForLoop(step=Const(), body=body) | Repeat(_, None, body):
+            case ForLoop(body=body) | Repeat(_, None, body):
                 return _acts(body, live)
             case RangeCheck(guard=guard):
                 return where_true(guard)

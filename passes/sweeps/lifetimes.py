@@ -4,21 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sparsec.ir.control import AssignSlab, Break, ForLoop, IfElse
+from sparsec.ir.control import Break, ForLoop, IfElse, targets_in
 from sparsec.ir.node import Tree, find
 from sparsec.ir.steps import Step
-from sparsec.ir.storage import TensorDecl
 from sparsec.ir.tensor import Assign, Repeat
 from sparsec.passes.analysis.liveness import Live, reads
 
 
-def assigned(tree: Tree) -> list[TensorDecl]:
-    return list(dict.fromkeys(each.target for each in (*find(tree, Assign), *find(tree, AssignSlab))))
-
-
 def changed(tree: Tree) -> Live:
     """What it assigns, and its counters."""
-    return frozenset(each.name for each in (*assigned(tree), *(loop.counter for loop in find(tree, ForLoop))))
+    return frozenset(each.name for each in (*targets_in(tree), *(loop.counter for loop in find(tree, ForLoop))))
 
 
 def needed_before(steps: Sequence[Step], live: Live, on_break: Live = frozenset()) -> Live:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from sparsec.ir.control import ZERO_STEP, AssignSlab, Break, ForLoop
+from sparsec.ir.control import AssignSlab, Break, ForLoop, targets_in
 from sparsec.ir.encodings import dense
 from sparsec.ir.loop import Body, Declare, Let, Load, Scratch, Store
-from sparsec.ir.node import Node, find, rewrite, substitute
-from sparsec.ir.scalar import ONE, ZERO, Binary, BinaryOp, Cast, Const, Expr, Var, constant, maximum, unequal
-from sparsec.ir.steps import Allocate, Check, Steps
+from sparsec.ir.node import find, substitute
+from sparsec.ir.scalar import ONE, ZERO, Binary, BinaryOp, Cast, Const, Expr, Var, constant, maximum
+from sparsec.ir.steps import Allocate, Steps
 from sparsec.ir.storage import Buffer, Space, TensorDecl
 from sparsec.ir.tensor import Access, Assign, Index, Repeat
 from sparsec.ir.types import INDEX, DType, Kind
@@ -19,12 +19,11 @@ from sparsec.passes.analysis.nests import is_on_host
 from sparsec.passes.builder import Builder
 from sparsec.passes.schedule.cleanup import cleaned
 from sparsec.passes.schedule.merge_reductions import with_merged_reductions
-from sparsec.passes.sparsify.in_place import share_pattern
 from sparsec.passes.step_builder import StepBuilder
 from sparsec.passes.sweeps.emitter import TurnScope
 from sparsec.passes.sweeps.entries import Entries
 from sparsec.passes.sweeps.faults import Faults
-from sparsec.passes.sweeps.lifetimes import assigned, changed, needed_between_rounds
+from sparsec.passes.sweeps.lifetimes import changed, needed_between_rounds
 from sparsec.passes.sweeps.operands import Operands
 from sparsec.passes.sweeps.simplifying import checked_once, with_rows_inlined
 from sparsec.passes.sweeps.statements import Statements
@@ -39,89 +38,69 @@ _ON_HOST = BinaryOp.ADD, BinaryOp.SUB, BinaryOp.MUL, BinaryOp.MIN, BinaryOp.MAX
 
 @dataclass(frozen=True)
 class Replacement:
-    """`steps` do what the loop does. `work`, which is that of one round, and `copied` are known after `sizing`."""
+    """`steps` do what the loop does. `work`, which is that of one round, is known after `sizing`."""
 
     sizing: Steps
     steps: Steps
     work: Expr
-    copied: Expr
-    """The elements of the tensors whose slabs it assigns."""
+    spared: Expr
+    """The elements that a round of ordinary statements would write, and a turn does not."""
     remarks: list[str]
 
 
 def replacement(
     loop: ForLoop,
     live: Live,
-    fills: Mapping[TensorDecl, Const],
     affordable: Collection[Expr],
     steps: StepBuilder,
     run: Callable[[StepBuilder, Sweep], None],
 ) -> Replacement:
-    """The tensors in `live` are needed after the loop, and those in `fills` hold one number before it.
-
-    It works on copies of what it assigns, which take those names at the end. Raises `Declined`.
-    """
+    """The tensors in `live` are needed after the loop. Raises `Declined`."""
     names, code = steps.names, Builder(steps.names)
     lasting = needed_between_rounds(loop, live)
     loop = replace(loop, body=checked_once(with_rows_inlined(loop.body, lasting)))
-    copies = {tensor: replace(tensor, name=names.fresh(tensor.name)) for tensor in assigned(loop)}
-    kept = {tensor: copy for tensor, copy in copies.items() if tensor.name in lasting}
-    after = live | {copy.name for tensor, copy in copies.items() if tensor.name in live}
+    written = list(dict.fromkeys(targets_in(loop)))
     guesses = _Guesses(StepBuilder(names, steps.label), reads(loop) - changed(loop))
-    operands = Operands(steps, changed(loop) | {each.name for each in copies.values()}, affordable)
-    inner = replace(loop, body=operands.with_totals(_renamed(loop.body, copies)))
-    turns = Turns(
-        Statements(code, operands), Faults(*(names.buffer(x, INDEX) for x in ("error", "warnings"))), guesses.rounds
-    )
+    operands = Operands(steps, changed(loop), affordable)
+    faults = Faults(names.buffer("error", INDEX), names.buffer("warnings", INDEX))
+    turns = Turns(Statements(code, operands), faults, guesses.rounds)
 
     start, stop, step = (_on_host(steps, each) for each in (loop.start, loop.stop, loop.step))
-    if not isinstance(step, Const):
-        steps.add(Check(unequal(step, 0), ZERO_STEP, span=loop.span))
     count: Expr = steps.define("count", trip_count(start, stop, step))
     guesses.rounds(loop)
+    loop = replace(loop, start=start, stop=stop, step=step, body=operands.with_totals(loop.body))
 
     scope, turn = TurnScope(), names.var("turn")
     scope.point[Index(turn.name, Const(INDEX.highest))] = turn
-    carried = {names.var(copy.name, copy.dtype): copy.values for copy in kept.values() if not copy.rank}
-    scope.values |= {Access(buffer.owner.tensor, ()): var for var, buffer in carried.items() if buffer.owner}
-    for tensor, copy in copies.items():
-        if tensor not in kept and not copy.rank:
-            scope.values[Access(copy, ())] = code.declare(copy.name, constant(0, copy.dtype))
-    stops = names.var("stops", DType.BOOL) if may_leave(inner.body) else None
-    place = Place(scope, needed_between_rounds(inner, after), after, (stops,) if stops else ())
-    if Entries.of(inner, place.live):
-        turns.loop(replace(inner, start=start, stop=stop, step=step), replace(place, live=after))
+    carried = {x: names.var(x.name, x.dtype) for x in written if not x.rank and x.name in lasting}
+    for scalar in (each for each in written if not each.rank):
+        scope.values[Access(scalar, ())] = carried.get(scalar) or code.declare(scalar.name, constant(0, scalar.dtype))
+    exits = (names.var("stops", DType.BOOL),) if may_leave(loop.body) else ()
+    if Entries.of(loop, lasting):
+        turns.loop(loop, Place(scope, live, live, exits))
         count = ONE
     else:
         scope.values[Access(loop.counter, ())] = code.let(loop.counter.name, start + turn * step)
-        turns.block(inner.body, place)
+        turns.block(loop.body, Place(scope, lasting, live, exits))
 
-    private = turns.statements.private | {
-        x.values: x.value_count for t, x in copies.items() if t not in kept and x.rank
-    }
-    setup, body = _with_setup(_tidied(code.body, carried, stops), operands.changing, code)
-    body, private = _on_stack(body, private)
-    for tensor, copy in kept.items():
-        _copy(steps, tensor, copy, fills.get(tensor))
+    own = {x: replace(x, name=names.fresh(x.name)) for x in written if not x.rank or x.name not in lasting}
+    body = substitute(_tidied(code.body, (*carried.values(), *exits)), {x.values: own[x].values for x in own})
+    setup, body = _with_setup(body, code)
+    body, private = _on_stack(body, turns.statements.private | {x.values: x.value_count for x in own.values()})
     operands.prepare((*setup, *body))
-    updated = {copy.values: copy.value_count for copy in kept.values() if copy.rank} | turns.faults.allocate(steps)
-    run(steps, Sweep(turn, count, setup, body, updated, private, carried, stops))
-    turns.faults.report(steps)
-    for tensor, copy in kept.items():
-        if tensor.name in live:
-            point = tuple(Index(names.fresh("i"), extent) for extent in tensor.shape)
-            steps.add(Assign(tensor, point, Access(copy, point), steps.label))
-    copied = sum((tensor.value_count for tensor in dict.fromkeys(each.target for each in find(loop, AssignSlab))), ZERO)
-    return Replacement(guesses.steps.steps, steps.steps, turns.statements.work, copied, turns.remarks)
-
-
-def _renamed(body: Steps, copies: Mapping[TensorDecl, TensorDecl]) -> Steps:
-    def visit(node: Node) -> Node:
-        if isinstance(node, Access) and node.tensor in copies:
-            return replace(node, tensor=copies[node.tensor])
-        return replace(node, target=copies[node.target]) if isinstance(node, Assign | AssignSlab) else node
-
-    return rewrite(body, visit)
+    for scalar in carried:
+        steps.add(Allocate(own[scalar].values, ONE))
+        with steps.kernel(scalar.name) as first:
+            first.add(Store(own[scalar].values, ZERO, Load(scalar.values, ZERO)))
+    for tensor in (each for each in written if each not in own):
+        point = tuple(Index(names.fresh("i"), extent) for extent in tensor.shape)
+        steps.add(AssignSlab(tensor, point, Access(tensor, point), steps.label, keeps_pattern=True, is_copy=True))
+    updated = {x.values: x.value_count for x in written if x not in own} | faults.allocate(steps)
+    ends = {var: own[scalar].values for scalar, var in carried.items()}
+    run(steps, Sweep(turn, count, setup, body, updated, private, ends, next(iter(exits), None)))
+    faults.report(steps)
+    steps.add(*(Assign(x, (), Access(own[x], ()), steps.label) for x in carried if x.name in live))
+    return Replacement(guesses.steps.steps, steps.steps, turns.statements.work, turns.statements.spared, turns.remarks)
 
 
 def _on_host(steps: StepBuilder, value: Expr) -> Expr:
@@ -135,27 +114,17 @@ def _on_host(steps: StepBuilder, value: Expr) -> Expr:
     return steps.read("end", held.values, 0)
 
 
-def _copy(steps: StepBuilder, tensor: TensorDecl, copy: TensorDecl, fill: Const | None) -> None:
-    is_zero = fill == constant(0, copy.dtype)
-    share_pattern(steps, copy, tensor)
-    steps.add(Allocate(copy.values, copy.value_count, zeroed=is_zero))
-    if not is_zero:
-        with steps.for_each("copy", copy.value_count) as (code, place):
-            code.add(Store(copy.values, place, fill or Load(tensor.values, place)))
-
-
-def _tidied(body: Body, carried: Collection[Var], stops: Var | None) -> Body:
-    """Sparsification's last touches. They must see which variables change, and that these are read later."""
-    outer = (*carried, *([stops] if stops else ()))
+def _tidied(body: Body, outer: Collection[Var]) -> Body:
+    """Sparsification's last touches. They must see that the `outer` variables change, and that these are read later."""
     ends = tuple(Store(Buffer("end", var.type.element), ZERO, var) for var in outer)
     whole = with_merged_reductions(cleaned((*(Declare(var, constant(0, var.type)) for var in outer), *body, *ends)))
     return whole[len(outer) : len(whole) - len(outer)]
 
 
-def _with_setup(body: Body, changing: Live, code: Builder) -> tuple[Body, Body]:
+def _with_setup(body: Body, code: Builder) -> tuple[Body, Body]:
     """Scalars that the loop does not change are loaded once."""
     owners = ((load, load.buffer.owner) for load in find(body, Load))
-    loads = dict.fromkeys(load for load, x in owners if x and not x.tensor.rank and x.tensor.name not in changing)
+    loads = dict.fromkeys(load for load, x in owners if x and not x.tensor.rank)
     named = {load: code.names.var(load.buffer.name, load.type) for load in loads}
     return tuple(Let(var, load) for load, var in named.items()), substitute(body, named)
 

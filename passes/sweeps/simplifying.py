@@ -63,4 +63,6 @@ def _inlined(row: Assign, later: Steps, live: Live) -> Steps | None:
         return substitute(row.value, dict(zip(row.indices, access.subscripts, strict=True)))
 
     tests = {each: presence_of(value_at(each.access)) for each in find(later, Stored) if each.access.tensor == target}
-    return substitute(later, {**tests, **{each: value_at(each) for each in find(later, Access) if each.tensor == target}})
+    return substitute(
+        later, {**tests, **{each: value_at(each) for each in find(later, Access) if each.tensor == target}}
+    )

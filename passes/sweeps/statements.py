@@ -11,7 +11,7 @@ from sparsec.ir.node import Node, TreeT, find, map_children, rewrite
 from sparsec.ir.scalar import ZERO, Binary, BinaryOp, Const, Expr, Var, cast, constant, product
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.subscripts import Clamp
-from sparsec.ir.support import EVERYWHERE, leaves
+from sparsec.ir.support import EVERYWHERE, leaves, required
 from sparsec.ir.tensor import Access, Index, Reduction, Stored, Where, free_indices, unfilled
 from sparsec.ir.types import DType
 from sparsec.passes.analysis.liveness import reads
@@ -31,11 +31,12 @@ _FAR = Const(1 << 62)
 
 @dataclass
 class Statements:
-    """`work` adds up what their plans say of it. `private` is the room that they need."""
+    """`work` and `spared` are as a `Replacement`'s. `private` is the room that they need."""
 
     code: Builder
     operands: Operands
     work: Expr = ZERO
+    spared: Expr = ZERO
     private: dict[Buffer, Expr] = field(default_factory=dict)
     walked: dict[Access, Access] = field(default_factory=dict)
     """The elements that the loops around have reached, each in the order in which it was."""
@@ -133,6 +134,10 @@ class Statements:
                 write = added
         bound, scope = self.bound(write, scope)
         plan = self._plan(bound, scope)
+        if place.tensor.is_sparse:
+            self.spared += place.tensor.value_count
+        elif plan.scatters or required(plan.region):
+            self.spared += product(index.extent for index in write.indices)
         _Slab(self, write, plan, TurnEmitter(self.code, plan.order, self.operands)).write(scope)
 
 

@@ -23,7 +23,7 @@ class Sweep:
     """`Let`s of what no turn changes, which any thread may repeat."""
     body: Body
     updated: Mapping[Buffer, Expr]
-    """What it writes in place, with the lengths. The steps before it have made these, and nothing else names them."""
+    """What it writes in place, with the lengths. The steps before it have seen to it that nothing else names them."""
     private: Mapping[Buffer, Expr]
     """Room that a turn writes before it reads, and that nothing reads later. Whoever runs the turns allocates it."""
     carried: Mapping[Var, Buffer]

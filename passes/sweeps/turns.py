@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from sparsec.ir.control import ZERO_STEP, AssignSlab, Break, ForLoop, IfElse
+from sparsec.ir.control import AssignSlab, Break, ForLoop, IfElse
 from sparsec.ir.loop import Set
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import find
@@ -144,7 +144,7 @@ class Turns:
                 with code.when(goes_on if condition else FALSE):
                     if holds and condition:
                         code.add(Set(holds, self.statements.value(condition, inner.scope)))
-            if holds:
+            if holds and repeat.warns:
                 with code.when(holds & goes_on, is_rare=True):
                     self.faults.warn(code, exhaustion_warning(repeat))
 
@@ -153,11 +153,7 @@ class Turns:
         start, stop, step = (
             code.let("end", self.statements.value(at, scope)) for at in (loop.start, loop.stop, loop.step)
         )
-        if not isinstance(step, Const):
-            with code.when(equal(step, 0), is_rare=True):
-                self.faults.fail(code, ZERO_STEP, (), loop.span)
-                code.add(*(Set(flag, TRUE) for flag in place.exits))
-        count, counter = select(equal(step, 0), 0, trip_count(start, stop, step)), Access(loop.counter, ())
+        count, counter = trip_count(start, stop, step), Access(loop.counter, ())
         entries, is_safe = Entries.of(loop, needed_between_rounds(loop, place.live)), FALSE
         if entries:
             with code.when(is_safe := self._passes(entries, counter, (start, start + (count - 1) * step), scope)):
@@ -243,9 +239,7 @@ def may_leave(steps: Sequence[Step], is_inner: bool = False) -> bool:
         match step:
             case IfElse(_, if_true, if_false):
                 return may_leave((*if_true, *if_false), is_inner)
-            case ForLoop(step=stride, body=body):
-                return not isinstance(stride, Const) or may_leave(body, is_inner=True)
-            case Repeat(body=body):
+            case ForLoop(body=body) | Repeat(body=body):
                 return may_leave(body, is_inner=True)
         return isinstance(step, RangeCheck) or (isinstance(step, Break) and not is_inner)
 

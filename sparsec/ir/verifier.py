@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from sparsec.ir.control import AssignSlab
+from sparsec.ir.control import AssignSlab, ForLoop
 from sparsec.ir.decompositions import MultiplyEntries, SparseBlocks
 from sparsec.ir.loop import (
     Accumulate,
@@ -199,6 +199,10 @@ class _Verifier:
                 with self.over(indices, step):
                     self.use_parts(step, step.place)
                 self.provide(target)
+            case ForLoop(counter, body=body):
+                self.use_parts(step, step.place)
+                self.provide(counter)
+                self.steps(body)
             case AssignSlab() | RangeCheck():
                 with self.over(step.indices, step):
                     self.use_parts(step, step.place)

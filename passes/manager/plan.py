@@ -63,7 +63,7 @@ def plan_pipeline(text: str | None, backend: str, *, complete: bool, may_bind: b
 
 def with_control_lowered(plan: Plan, program: Program) -> Plan:
     """With `sweeps` and `lower-control` before the first pass that needs them, unless the string has the latter."""
-    place = next((place for place, each in enumerate(plan) if each.pass_.name not in LowerControl.after), None)
+    place = next((place for place, each in enumerate(plan) if not isinstance(each.pass_, GpuTarget | Sweeps)), None)
     if place is None or isinstance(plan[place].pass_, LowerControl) or not has_control(program):
         return plan
     lacking = (kind for kind in (Sweeps, LowerControl) if not any(isinstance(x.pass_, kind) for x in plan[:place]))

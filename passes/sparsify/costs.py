@@ -87,10 +87,10 @@ class CostModel:
         return self.nest(access, (access,), storage_order(access), ()).points
 
     def nest(
-        self, region: Support, uses: Sequence[Expr], indices: Sequence[Index], order: Sequence[Index], around: Bound = ()
+        self, region: Support, uses: Sequence[Expr], indices: Sequence[Index], order: Sequence[Index], bound: Bound = ()
     ) -> Work:
         """The work of loops over `indices` and of the reductions in `uses`, each computed as early as it can be."""
-        works = [self._work(loop) for loop in loop_tree(region, uses, indices, order, around)]
+        works = [self._work(loop) for loop in loop_tree(region, uses, indices, order, bound)]
         return Work(sum(work.cost for work in works), works[-1].points if works and indices else 1)
 
     def _work(self, loop: PlannedLoop) -> Work:

@@ -24,7 +24,6 @@ class LowerControl(Pass):
 
     name = "lower-control"
     stage = Stage.TENSOR
-    after = ("gpu-target", "sweeps")
 
     def run(self, program: Program, remarks: Remarks) -> Program:
         if not has_control(program):

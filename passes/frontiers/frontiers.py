@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import find
@@ -63,9 +63,11 @@ class Frontiers(Pass):
     ) -> Steps:
         try:
             _require_promise(repeat)
+            from sparsec.passes.frontiers.branches import with_straight_rounds
             from sparsec.passes.frontiers.replacement import with_frontier
 
-            return with_frontier(repeat, live, program, names(), remarks, self.push_up_to)
+            take = partial(with_frontier, program=program, names=names(), remarks=remarks, limit=self.push_up_to)
+            return with_straight_rounds(repeat, live, names(), take)
         except Declined as reason:
             remarks.declined(REPEAT_LABEL, f"each round visits every element: {reason}")
         return (
@@ -77,7 +79,7 @@ def _require_promise(repeat: Repeat) -> None:
     """A quick test, which spares numerical iterations the analysis."""
     if is_flag(repeat.count) or (isinstance(repeat.count, Const) and repeat.count.value.real < 2):
         raise Declined("there is no second round")
-    if find(repeat.body, Repeat):
+    if not all(is_flag(each.count) for each in find(repeat.body, Repeat)):
         raise Declined("it holds another repeat")
     changing = writes(repeat)
     matrices = {each for each in sparse_patterns(repeat) if each.tensor.rank == 2 and each.tensor.name not in changing}

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
-from sparsec.ir.node import find
+from sparsec.ir.library import Analyse
+from sparsec.ir.loop import Kernel
+from sparsec.ir.node import Node, Tree, find, map_children, rewrite_outside
 from sparsec.ir.program import Program
 from sparsec.ir.scalar import ONE, ZERO, Var, unequal
 from sparsec.ir.steps import Alias, Allocate, Branch, Define, Loop, Prepare, Step, Steps
@@ -36,14 +39,31 @@ class CopyOnWrite(Pass):
         if not updated:
             remarks.declined(None, "nothing is updated in place")
             return program
-        steps, _ = _Tracker(updated, set()).steps(program.steps, frozenset())
+        plain = rewrite_outside(program.steps, Kernel, partial(_without_futile_preparations, set(updated.values())))
+        steps, _ = _Tracker(updated, set()).steps(plain, frozenset())
         tested = {var for branch in find(steps, Branch) for var in find(branch.condition, Var)} & updated.keys()
-        steps, _ = _Tracker(updated, tested).steps(program.steps, frozenset())
+        steps, _ = _Tracker(updated, tested).steps(plain, frozenset())
         for flag, buffer in updated.items():
             remarks.applied(
                 None, f"{buffer.name} is " + ("copied when it is shared" if flag in tested else "never copied")
             )
         return replace(program, steps=(*(Define(flag, ONE) for flag in updated if flag in tested), *steps))
+
+
+def _without_futile_preparations(updated: set[Buffer], loop: Node) -> Node:
+    """A `Prepare` that reads an updated buffer costs a copy of it. That buys nothing if each round runs it anyway."""
+    if not isinstance(loop, Loop):
+        return loop
+    defined = {step.scalar for step in find(loop.body, Define)}
+
+    def unwrapped(step: Node) -> Tree:
+        if not isinstance(step, Prepare) or find(step, Analyse):
+            return map_children(step, unwrapped) if isinstance(step, Branch) else step
+        read, own = updated.intersection(find(step, Buffer)), {each.scalar for each in find(step, Define)}
+        changing = defined & {*find(step, Var), *(buffer.is_shared for buffer in read)} - own
+        return map_children(step.body, unwrapped) if read and changing else step
+
+    return map_children(loop, unwrapped)
 
 
 @dataclass(frozen=True)

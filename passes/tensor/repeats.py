@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from sparsec.ir.control import CONTROL_LABEL, AssignSlab, Break, ForLoop, IfElse
 from sparsec.ir.encodings import dense
-from sparsec.ir.node import find
+from sparsec.ir.node import find, substitute
 from sparsec.ir.program import Program
 from sparsec.ir.scalar import FALSE, TRUE, ZERO, Const, Expr, Select, cast, ceil_div, constant, maximum, select
 from sparsec.ir.steps import Step, Steps
-from sparsec.ir.storage import TensorDecl
+from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.tensor import REPEAT_LABEL, Access, Assign, Reduction, Repeat
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.analysis.liveness import live_at_end, live_before, reads, writes
@@ -71,7 +71,10 @@ class _Lowering:
         return (step,)
 
     def _for(self, loop: ForLoop) -> Steps:
-        counter, start, step = Access(loop.counter, ()), loop.start, loop.step
+        counter, start, step, body = Access(loop.counter, ()), loop.start, loop.step, loop.body
+        if loop.counter.values not in find(body, Buffer):  # What is known of it then holds of no other loop's.
+            own = self._scalar(loop.counter.name, INDEX)
+            counter, body = own, substitute(body, {counter: own})
         first = [_set(counter, start)]
         if reads(start):
             start = counter
@@ -80,7 +83,7 @@ class _Lowering:
         distance = select(step > 0, loop.stop - start, start - loop.stop)
         count = ceil_div(maximum(distance, 0), maximum(maximum(step, ZERO - step), 1))
         self.remarks.applied(REPEAT_LABEL, f"the rounds of {_called(loop)} run one after another")
-        return *first, *self._repeat(Repeat(count, None, loop.body, span=loop.span), (_set(counter, counter + step),))
+        return *first, *self._repeat(Repeat(count, None, body, span=loop.span), (_set(counter, counter + step),))
 
     def _repeat(self, loop: Repeat, advance: Steps = ()) -> Steps:
         """`advance` ends each round, even one that a `break` cuts short."""
@@ -102,7 +105,7 @@ class _Lowering:
 
 
 def _called(loop: ForLoop) -> str:
-    return f"the for in line {loop.span.line}" if loop.span else "a for"
+    return f"the for in {loop.span.line_text}" if loop.span else "a for"
 
 
 def _may_break(step: Step) -> bool:

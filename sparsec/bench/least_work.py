@@ -1,8 +1,9 @@
 """The least that a program must move and compute on given operands, whatever its schedule.
 
 Bytes: each operand is read once and each result written once, in its declared encoding. Each round of a `repeat` reads
-what it needs again, and writes what the next one needs. Flops: each operation as it is written, once for each point of
-its own indices at which it is present. A sum costs one a term, so an entry of a sparse product costs two.
+what it needs again, and writes what the next one needs; one of a `for` may need only a slab, and counts nothing. Flops:
+each operation as it is written, once for each point of its own indices at which it is present. A sum costs one a term,
+so an entry of a sparse product costs two.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparsec.driver import deep_recursion
+from sparsec.ir.control import AssignSlab, Break, ForLoop, IfElse, targets_in
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import Node, Tree, children, find
 from sparsec.ir.program import Program
@@ -24,8 +26,9 @@ from sparsec.ir.tensor import Access, Assign, Index, Reduction, Repeat, Stored, 
 from sparsec.ir.types import Kind
 from sparsec.reference.expressions import Evaluator
 from sparsec.reference.points import NEVER, ORIGIN, Deferred, Lister, Needs, indices_of
-from sparsec.reference.stored import assigned, given
+from sparsec.reference.stored import assigned, assigned_slab, given
 from sparsec.reference.tables import Table
+from sparsec.reference.values import Values
 from sparsec.runtime.storage.packing import pack
 from sparsec.runtime.storage.size_binding import Sizes
 from sparsec.tensor import Array, Tensor
@@ -61,13 +64,13 @@ def _reads(tree: Tree) -> list[TensorDecl]:
 
 
 def _inputs_of(steps: Steps) -> list[TensorDecl]:
-    """What the statements read before they assign it. Loops count their own."""
+    """What the statements read before they assign it. A `repeat` counts its own."""
     read: dict[TensorDecl, None] = {}
     written: set[TensorDecl] = set()
     for step in steps:
-        if isinstance(step, Assign):
+        if isinstance(step, Assign | AssignSlab | ForLoop | IfElse):
             read |= {decl: None for decl in _reads(step) if decl not in written}
-        written |= {statement.target for statement in find(step, Assign)}
+        written.update(targets_in(step))
     return list(read)
 
 
@@ -77,25 +80,52 @@ class _Run:
     def __init__(self, state: dict[str, Table], sizes: Mapping[str, int]) -> None:
         self._state, self._sizes = state, sizes
         self.bytes = 0
+        self._open_loops = 0
+        """How many `for` loops are running. What a statement costs then depends on their counters."""
         self.flops: dict[str, int] = {}
         # Rounds of a loop mostly meet the same patterns, so each count is kept with those that it was made for.
         self._flops_by_step: dict[int, tuple[object, int]] = {}
         self._bytes_by_tensor: dict[TensorDecl, tuple[object, int]] = {}
 
-    def steps(self, steps: Steps, last: Node | None = None) -> None:
-        """Nothing reads what the program's `last` step computes, so only a sparse result's pattern matters."""
+    def steps(self, steps: Steps, last: Node | None = None) -> bool:
+        """Whether they end in a `break`. Of the program's `last` step, only a sparse result's pattern matters."""
         for step in steps:
             if isinstance(step, Repeat):
                 self._repeat(step)
-            elif isinstance(step, Assign):
+            elif isinstance(step, ForLoop):
+                self._for(step)
+            elif isinstance(step, Break) or (isinstance(step, IfElse) and self.steps(self._side(step))):
+                return True
+            elif isinstance(step, Assign | AssignSlab):
                 evaluator = self._evaluator()
                 patterns = [self._state[decl.name].pattern for decl in _reads(step)]
-                if self._flops_by_step.get(id(step), (None,))[0] != patterns:
+                if self._flops_by_step.get(id(step), (None,))[0] != patterns or self._open_loops:
                     self._flops_by_step[id(step)] = patterns, _flops(step.value, (), evaluator)
                 self.flops[step.label] = self.flops.get(step.label, 0) + self._flops_by_step[id(step)][1]
                 if step is not last or step.target.is_sparse:
                     table = evaluator.table(step.value, step.indices)
-                    self._state[step.target.name] = assigned(step, table)
+                    self._state[step.target.name] = self._assigned(step, table)
+        return False
+
+    def _assigned(self, statement: Assign | AssignSlab, table: Table) -> Table:
+        if isinstance(statement, Assign):
+            return assigned(statement, table)
+        fixed = {dimension: self._number(at) for dimension, at in statement.fixed.items()}
+        return assigned_slab(statement, table, self._state[statement.target.name], fixed)
+
+    def _number(self, value: Expr) -> int:
+        return int(self._evaluator().scalar(value).value)
+
+    def _side(self, branch: IfElse) -> Steps:
+        return branch.if_true if self._number(branch.condition) else branch.if_false
+
+    def _for(self, loop: ForLoop) -> None:
+        self._open_loops += 1
+        for turn in range(*map(self._number, (loop.start, loop.stop, loop.step))):
+            self._state[loop.counter.name] = Table.dense((), Values(np.asarray(turn, np.int64)))
+            if self.steps(loop.body):
+                break
+        self._open_loops -= 1
 
     def move(self, tensors: Iterable[TensorDecl]) -> None:
         self.bytes += sum(map(self._stored_bytes, tensors))
@@ -104,13 +134,15 @@ class _Run:
         return Evaluator(self._state, self._sizes)
 
     def _repeat(self, loop: Repeat) -> None:
-        inputs, targets = _inputs_of(loop.body), {statement.target for statement in find(loop, Assign)}
-        for _ in range(int(self._evaluator().scalar(loop.count).value)):
-            if not self._evaluator().scalar(loop.condition or TRUE).value:
+        inputs, targets = _inputs_of(loop.body), set(targets_in(loop))
+        for _ in range(self._number(loop.count)):
+            if not self._number(loop.condition or TRUE):
                 break
-            self.move(inputs)
-            self.steps(loop.body)
-            self.move(decl for decl in inputs if decl in targets)
+            self.move(decl for decl in inputs if decl.name in self._state)
+            is_left = self.steps(loop.body)
+            self.move(decl for decl in inputs if decl in targets and decl.name in self._state)
+            if is_left:
+                break
 
     def _stored_bytes(self, decl: TensorDecl) -> int:
         if not decl.is_sparse:

@@ -329,6 +329,7 @@ def _with_zeros(steps: Steps, names: set[str]) -> Steps:
                 pending.remove(first.target.name)
                 zero = constant(0, first.target.dtype)
                 indices = first.indices if isinstance(first, Assign) else first.whole_indices
-                filled.append(Assign(first.target, indices, zero, first.label, span=first.span))
+                label = first.label if isinstance(first, Assign) else f"{first.target.name}.zeros"
+                filled.append(Assign(first.target, indices, zero, label, span=first.span))
         filled.append(step)
     return tuple(filled)

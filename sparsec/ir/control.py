@@ -78,6 +78,9 @@ class AssignSlab(Step, place=Place.STATEMENT, last_form=Form.TENSOR):
         return {dimension: at for dimension, at in enumerate(self.subscripts) if not isinstance(at, Index)}
 
 
+def assignments_in(tree: Tree) -> list[Assign | AssignSlab]:
+    return [node for node in walk(tree) if isinstance(node, Assign | AssignSlab)]
+
+
 def targets_in(tree: Tree) -> list[TensorDecl]:
-    """The tensor of each assignment, whole or to a slab."""
-    return [node.target for node in walk(tree) if isinstance(node, Assign | AssignSlab)]
+    return [each.target for each in assignments_in(tree)]

@@ -14,6 +14,7 @@ import numpy as np
 
 from sparsec.bench.baselines.array_expressions import Translator
 from sparsec.bench.baselines.terms import Algebra, ArrayLibrary, Term, Unsuited
+from sparsec.ir.control import AssignSlab, Break, ForLoop, IfElse
 from sparsec.ir.encodings import CSC, CSR, dense
 from sparsec.ir.node import find
 from sparsec.ir.program import Program
@@ -121,6 +122,8 @@ class ArrayProgram:
 
     def _sequence(self, steps: Steps) -> Callable[[], None]:
         """Checks of the sizes are left out: the generated code has passed them."""
+        if any(isinstance(step, ForLoop | IfElse | Break | AssignSlab) for step in steps):
+            raise Unsuited("a for, an if, a break or an assignment to a slab is not translated")
         actions = [
             self._assignment(step) if isinstance(step, Assign) else self._loop(step)
             for step in steps

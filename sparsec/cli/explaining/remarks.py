@@ -7,7 +7,7 @@ from itertools import groupby
 
 from sparsec.cli.explaining.formatting import columns, wrapped
 from sparsec.driver import Compilation
-from sparsec.ir.node import find
+from sparsec.ir.control import AssignSlab, assignments_in
 from sparsec.ir.printer import format_node
 from sparsec.ir.tensor import Assign
 from sparsec.passes.base import Remark
@@ -18,14 +18,14 @@ _NO_COST = "nothing of its own: it is part of another statement, or not needed"
 def cost_lines(compilation: Compilation) -> Iterator[str]:
     """A pass that takes a statement over speaks before sparsification, which sees only what is left of it."""
     costs = {label: cost for run in reversed(compilation.runs) for label, cost in run.costs.items()}
-    rows = [(f"{_named(each)}:", costs.get(each.label, _NO_COST)) for each in find(compilation.parsed, Assign)]
+    rows = [(f"{_named(each)}:", costs.get(each.label, _NO_COST)) for each in assignments_in(compilation.parsed)]
     return columns(rows, max((len(name) for name, _ in rows), default=0), "  ")
 
 
 def remark_lines(compilation: Compilation) -> Iterator[str]:
     remarks = list(dict.fromkeys(compilation.remarks))
     alike = _declining_alike(remarks)
-    headings = {each.label: _heading(each) for each in find(compilation.parsed, Assign)}
+    headings = {each.label: _heading(each) for each in assignments_in(compilation.parsed)}
     headings |= {each.label: f"{each.label}:" for each in remarks if each.label and each.label not in headings}
     sections = {
         heading: [each for each in remarks if each.label == label and each.pass_name not in alike]
@@ -39,13 +39,13 @@ def remark_lines(compilation: Compilation) -> Iterator[str]:
             yield from (heading, *columns(_rows(own), width, "  "), "")
 
 
-def _heading(statement: Assign) -> str:
+def _heading(statement: Assign | AssignSlab) -> str:
     """The statement as the front end read it, with its sums written out."""
     text = format_node(statement).removesuffix(f"  # {statement.label}")
     return "\n".join(wrapped(f"{_named(statement)}:  ", text))
 
 
-def _named(statement: Assign) -> str:
+def _named(statement: Assign | AssignSlab) -> str:
     return statement.label + (f", {statement.span.line_text}" if statement.span else "")
 
 

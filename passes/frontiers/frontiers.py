@@ -15,7 +15,7 @@ from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import REPEAT_LABEL, Access, Assign, Reduction, Repeat
 from sparsec.ir.types import DType, Kind
 from sparsec.passes.analysis.factors import is_flag
-from sparsec.passes.analysis.liveness import Live, live_at_end, live_before, live_between_rounds, writes
+from sparsec.passes.analysis.liveness import Live, live_at_end, live_before, live_between_rounds, reads, writes
 from sparsec.passes.base import BadOption, Declined, Pass, Remarks, Stage, option
 from sparsec.passes.builder import Names
 
@@ -82,6 +82,8 @@ def _require_promise(repeat: Repeat) -> None:
     if not all(is_flag(each.count) for each in find(repeat.body, Repeat)):
         raise Declined("it holds another repeat")
     changing = writes(repeat)
+    if any(reads(access.subscripts) & changing for access in find(repeat, Access)):
+        raise Declined("a subscript changes from round to round")
     matrices = {each for each in sparse_patterns(repeat) if each.tensor.rank == 2 and each.tensor.name not in changing}
     products = [each for each in find(repeat, Reduction) if not matrices.isdisjoint(sparse_patterns(each))]
     if not products:

@@ -27,7 +27,7 @@ from tests.support import SAMPLES, as_operand, random_csr
 REAL = ("cora", "pubmed", "bcsstk13")
 SIZES = {"matmul": 32, "block_sparse": 128, "two_four": 32, "mttkrp": 12, "convolution": 8}
 """For the samples that take no graph, and so get drawn operands."""
-SCALARS = {"tolerance": 1e-8, "limit": 200, "damping": 0.85, "k": 3}
+SCALARS = {"cycles": 20, "tolerance": 1e-8, "limit": 200, "damping": 0.85, "k": 3}
 LONG = {
     "sum": ("s: f32", "s = x[i]"),
     "dot": ("s: f32", "s = x[i] * y[i]"),
@@ -80,7 +80,7 @@ def sample_case(path, graph_name, graph, rng):
 
 def _suited(matrix, sample):
     """With weights that are not negative, undirected, or positive definite, for the samples that need that."""
-    if sample == "cg":
+    if sample in ("cg", "gmres"):
         edges = abs(matrix + matrix.T)
         return scipy.sparse.diags_array(edges.sum(axis=1) + edges.max()) - edges
     if sample == "truss":

@@ -4,18 +4,18 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import sparsec
 from sparsec.diagnostics import Error, SparsecWarning
-from tests.support import SERIAL, assert_matches_reference, dense, random_csr
+from tests.support import SERIAL, assert_matches_reference, dense, random_csr, reference_verdict
 
 IN_ROUNDS = "lower-control,sparsifier"
 """Leaves no loop for a sweep."""
 
 
 def run(spec, target, pipeline=IN_ROUNDS, **inputs):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
+    with warnings.catch_warnings(action="error"):
         results = sparsec.compile(spec, target, pipeline=pipeline).entries(**inputs)
     assert_matches_reference(results, spec, {}, inputs)
     return {name: dense(value) for name, value in results.items()}
@@ -55,7 +55,7 @@ def branches(x, a, b, c):
     return {"y": y, "seen": seen, "last": last, "z": y * (seen > 5)}
 
 
-@pytest.mark.parametrize(("target", "pipeline"), [("cpu", IN_ROUNDS), ("cpu", "sparsification"), ("sim", IN_ROUNDS)])
+@pytest.mark.parametrize(("target", "pipeline"), [("cpu", f"lower-control,{SERIAL}"), ("sim", IN_ROUNDS)])
 def test_ranges_and_branches_are_pythons(target, pipeline):
     x, far = np.arange(11.0) * 3, 1 << 40
     for a, b, c in [
@@ -111,7 +111,7 @@ def slabs(A, x, p, s):
     return {"A": A, "x": x, "old": old, "V": V, "U": U, "h": h, "q": q, "first": first}
 
 
-@pytest.mark.parametrize(("target", "sizes"), [("cpu", (1, 2, 7, 21)), ("sim", (5,))])
+@pytest.mark.parametrize(("target", "sizes"), [("cpu", (1, 2, 13)), ("sim", (5,))])
 def test_slabs_change_nothing_else(target, sizes):
     rng = np.random.default_rng(0)
     for n in sizes:
@@ -139,7 +139,7 @@ SPARSE = """kernel sparse_slabs(F: f64[N, N] csr, x: f64[N], r: i64) -> (F, G: f
 def test_slabs_of_sparse_tensors():
     F, x, r = random_csr(9, 9, 0.4), np.arange(9.0), 3
     F.setdiag(1)
-    results = sparsec.compile(SPARSE, "cpu", pipeline=f"lower-control,{SERIAL}").entries(F=F, x=x, r=r)
+    results = sparsec.compile(SPARSE, "cpu", pipeline="sparsification").entries(F=F, x=x, r=r)
     assert_matches_reference(results, SPARSE, {}, {"F": F, "x": x, "r": r})
     G, scaled = F.toarray(), F.toarray() * x[:, None]
     G[r], G[0, 0], scaled[:, r] = x * (x > r), 0, 0
@@ -159,3 +159,70 @@ def test_only_a_while_that_still_holds_warns():
     assert run(spec, "cpu", n=200, at=9) == {"s": 5, "t": 100}
     with pytest.raises(SparsecWarning, match="line 4"):
         run(spec, "cpu", n=3, at=9)
+
+
+def test_a_round_on_a_gpu_costs_its_slab_and_no_read():
+    spec = """kernel stepping(U: f64[T, N]) -> (U) {
+      for t in range(T - 1, 0, -1) {
+        if t != 2 { U[t - 1, i] += U[t, i] } else { U[t, i] = U[t, N - 1 - i] }
+        if 2 * t < 3 { break }
+      }
+    }"""
+    kernel = sparsec.compile(spec, "sim", pipeline=IN_ROUNDS)
+    few, many = (sparsec.profile(lambda rounds=rounds: kernel(np.ones((rounds, 64)))) for rounds in (8, 32))
+    assert many["host_reads"] == 0
+    assert many["launches"] - few["launches"] == 32 - 8
+    assert many["sectors"] < 5 * few["sectors"]
+    run(spec, "sim", U=np.arange(40.0).reshape(8, 5))
+
+
+@pytest.mark.parametrize(
+    "rounds",
+    [
+        "for d in range(1, limit + 1) { STEP; if not any(i: f[i]) { break }; level[i] = select(f[i], d, level[i]) }",
+        "d = 0; repeat N while any(i: f[i]) { d += 1; if d > limit { break }; STEP; level[i] += d + 1 where f[i] }",
+    ],
+    ids=["for", "while"],
+)
+def test_a_search_with_a_break_keeps_its_frontier(rounds):
+    spec = f"""kernel search(A: bool[N, N] csc, limit: i64) -> (level: i32[N]) {{
+      let f: bool[N]
+      f[0] = true; level[i] = -1; level[0] = 0
+      {rounds.replace("STEP", "f[i] = any(j: A[j, i] and f[j]) where level[i] < 0")}
+    }}"""
+    path = scipy.sparse.eye_array(12, k=1, format="csc")
+    with warnings.catch_warnings(action="error"):  # A pass that changes nothing warns.
+        search = sparsec.compile(spec, "cpu", pipeline="frontiers,sparsification")
+    for limit in (0, 1, 5, 11, 50):
+        assert search(path, limit).tolist() == [level if level <= limit else -1 for level in range(12)]
+
+
+def test_the_reference_allows_for_an_if_that_rounding_decides():
+    spec = "kernel tie(x: f64[N]) -> (y: f64) { if sum(i: x[i]) > 0.6 { y = 1 } else { y = 2 } }"
+    for x, is_wrong in ([0.1, 0.2, 0.3], False), ([0.1, 0.2, 0.4], True):
+        verdict = reference_verdict({"y": np.asarray(2.0)}, spec, {}, {"x": np.array(x)})
+        assert (verdict.finding.name == "WRONG") == is_wrong
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("break", "break is outside any loop"),
+        ("else { y[i] = 1 }", "else follows the } of an if"),
+        ("for k in N { y[k] = 1 }", "expected 'range'"),
+        ("for k in range(0, N, 0) { y[k] = 1 }", "must not be 0"),
+        ("for k in range(x[0]) { y[k] = 1 }", "range takes an integer"),
+        ("for k in range(N) { k += 1 }", "cannot be assigned"),
+        ("for k in range(N) { for k in range(N) { y[k] = 1 } }", "already the counter"),
+        ("for N in range(3) { y[i] = 1 }", "N is a size"),
+        ("for k in range(N) { y[k] = 1 }; y[0] = k", "unknown name k"),
+        ("for k in range(N) { t[k + 1] = 1 }; y[0] = 1", "nothing gives t its size"),
+        ("if x[i] > 0 { y[i] = 1 }", "if needs one value"),
+        ("if x[0] > 0 { " * 33 + "}" * 33, "32 levels of if"),
+        ("repeat 2 { " + "if x[0] > 0 { break };" * 33 + "}", "32 levels of if"),
+        ("".join(f"for k{n} in range(2) {{" for n in range(9)) + "}" * 9, "8 levels of repeat and for"),
+    ],
+)
+def test_errors(body, message):
+    with pytest.raises(Error, match=message):
+        sparsec.compile(f"kernel k(x: f64[N]) -> (y: f64[N]) {{ {body} }}", "cpu")

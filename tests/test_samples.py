@@ -1,5 +1,7 @@
 """The samples, each against an oracle that shares nothing with the compiler."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import scipy.io
@@ -7,9 +9,10 @@ import scipy.signal
 import scipy.sparse
 import scipy.special
 from scipy.sparse import csgraph
-from scipy.sparse.linalg import cg
+from scipy.sparse.linalg import cg, gmres
 
 import sparsec
+from sparsec.diagnostics import SparsecWarning
 from tests.support import SAMPLES, assert_assembles, dense, for_gpu, random_csr
 
 
@@ -68,6 +71,18 @@ def test_cg(target):
     assert status == 0
     assert_close(x, expected)
     assert residual == pytest.approx(np.linalg.norm(load - matrix @ x), rel=1e-3)
+
+
+def test_gmres(target):
+    """On the CPU, one whole cycle gives SciPy's iterate. The small system is solved before a cycle ends."""
+    for order, cycles in [(6, 5)] + [(60, 1)] * (target == "cpu"):
+        matrix = scipy.sparse.diags_array([-1.2, 2.05, -0.8], offsets=[-1, 0, 1], shape=(order, order), format="csr")
+        load = floats(order).astype(np.float64)
+        solve = sparsec.compile(SAMPLES / "gmres.spec", target)
+        with pytest.warns(SparsecWarning, match="ran out") if cycles == 1 else nullcontext():
+            x, residual = solve(matrix, load, 1e-10, cycles)
+        np.testing.assert_allclose(x, gmres(matrix, load, rtol=1e-10, restart=20, maxiter=cycles)[0], atol=1e-9)
+        assert residual == pytest.approx(np.linalg.norm(load - matrix @ x), abs=1e-12)
 
 
 def test_pagerank(target, graph):

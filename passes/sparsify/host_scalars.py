@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from sparsec.ir.control import CONTROL_LABEL, IfElse
+from sparsec.ir.control import CONTROL_LABEL, AssignSlab, IfElse
 from sparsec.ir.encodings import dense
 from sparsec.ir.loop import Kernel, Store, Update
 from sparsec.ir.node import Node, Tree, find, map_children, rewrite, substitute, walk
@@ -114,9 +114,9 @@ def _reading(node: Node, values: Mapping[TensorDecl, Expr]) -> Node:
     match node:
         case Access(tensor) if tensor in values:
             return ZeroFilled(values[tensor])
-        case Access(_, subscripts):
+        case Access() | AssignSlab():
             plain = {Access(tensor, ()): value for tensor, value in values.items()}
-            return replace(node, subscripts=substitute(subscripts, plain))
+            node = replace(node, subscripts=substitute(node.subscripts, plain))
     return map_children(node, lambda child: _reading(child, values))
 
 
@@ -149,7 +149,7 @@ class _Rewriting:
                 return self._repeat(step)
             case RangeCheck():
                 return self._check(step)
-            case Kernel():
+            case Kernel() | AssignSlab():
                 return _reading(step, self._values)
             case Step():
                 return map_children(step, self._step)

@@ -63,6 +63,13 @@ def place_of(definition: Kernel | Layout) -> Span:
     return definition.name.span if isinstance(definition, Kernel) else definition.span
 
 
+def _breaks(statement: Statement) -> int:
+    """How many of its `break`s leave the loop that it stands in. What follows one is as if in an `else`."""
+    if isinstance(statement, Conditional):
+        return sum(map(_breaks, statement.body + statement.otherwise))
+    return isinstance(statement, Exit)
+
+
 class _Nesting(NamedTuple):
     loops: int = 0
     branches: int = 0
@@ -183,6 +190,7 @@ class _Parser:
             try:
                 statements.append(self._statement(nesting))
                 self._end_statement()
+                nesting = nesting._replace(branches=nesting.branches + _breaks(statements[-1]))
             except SourceError as error:
                 self._faults.add(error)
                 self._skip_statement(start)

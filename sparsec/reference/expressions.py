@@ -150,7 +150,7 @@ class Evaluator:
                 parts = [self.needs((left, right)[place]) for place in places]
                 return sum(parts, ()) if needs_all else either(*parts)
             case Select(condition, if_true, if_false):
-                return either(self.truth_needs(condition) + self.needs(if_true), self.needs(if_false))
+                return either(self.truth_needs(condition, is_true=False) + self.needs(if_true), self.needs(if_false))
             case Where(condition, body):
                 return self.truth_needs(condition) + self.needs(body)
             case TopK(condition=condition):
@@ -189,18 +189,19 @@ class Evaluator:
         has_reals = any(part.type.element.kind >= Kind.REAL for part in find(integer, Expr))
         return not has_reals and not any(table.values.error.any() for table in tables)
 
-    def truth_needs(self, condition: Expr) -> Needs:
+    def truth_needs(self, condition: Expr, is_true: bool = True) -> Needs:
+        """Unless it `is_true`, it is only present, which is all that a `select` asks."""
         match condition:
             case Binary(BinaryOp.AND, left, right):
-                return self.truth_needs(left) + self.truth_needs(right)
+                return self.truth_needs(left, is_true) + self.truth_needs(right, is_true)
             case Binary(BinaryOp.OR, left, right):
-                return either(self.truth_needs(left), self.truth_needs(right))
+                return either(self.truth_needs(left, is_true), self.truth_needs(right, is_true))
             case Binary(BinaryOp.EQ, left, right) if is_equation(condition):
                 gap = Binary(BinaryOp.SUB, left, right)
                 if slopes := {name: slope for name, slope in (_slopes(gap) or {}).items() if abs(slope) == 1}:
                     names = tuple(index.name for index in free_indices(gap))
                     return (Linear(names, slopes, lambda points: self.values(gap, Frame(points, {})).value),)
-        return self.needs(condition) + self._solved(condition)
+        return self.needs(condition) + (self._solved(condition) if is_true else ())
 
     def _solved(self, condition: Expr) -> Needs:
         """An index that equals something without it, as in a scatter."""

@@ -82,6 +82,11 @@ class Span:
         return Span(self.source, self.start, self.stop, (*self.calls, call))
 
     @property
+    def place(self) -> str:
+        """Without the file's folder, for text that compiled code holds."""
+        return f"{PurePath(self.source.name).name}:{self.line}:{self.column}"
+
+    @property
     def line_text(self) -> str:
         """Such as "line 5", or in a callee "line 5 of solvers.spec, called in line 12"."""
         if not self.calls:

@@ -281,7 +281,7 @@ class _Checker:
             if step == ZERO:
                 raise error_at(span, ZERO_STEP)
             if not isinstance(step, Const):  # As for a subscript that has no room, wherever it is 0.
-                message = f"the step of a range is {{}}, and must not be {{}} ({span})"
+                message = f"the step of a range is {{}}, and must not be {{}} ({span.place})"
                 scope.range_checks.append(RangeCheck((), step, ZERO, equal(step, 0), message, (), name, span=span))
         scope.tensors[name], self._loops[name] = TensorDecl(name, INDEX, (), dense(0)), statement
         scope.assigned.add(name)

@@ -178,14 +178,17 @@ class _Splice:
             for node in {each.label: each for each in walk(steps) if isinstance(each, Assign | AssignSlab)}.values()
             if spelled(node.label) in names
         }
+        given = {parameter.name: tensor.name for parameter, (tensor, _) in self._given.items() if tensor}
 
         def renamed(node: Node) -> Node:
             changes: dict[str, object] = {"span": node.span.called_from(self._call.span)} if node.span else {}
             changes |= {name: self._places[old] for name, old in vars(node).items() if isinstance(old, TensorDecl)}
-            if label := getattr(node, "label", None):
-                changes["label"] = labels.get(label) or names.get(label, label)
+            if isinstance(node, Assign | AssignSlab):
+                changes["label"] = labels.get(node.label, node.label)
             if isinstance(node, RangeCheck):
-                changes["message"] = f"{node.message}, called from {self._call.span}"
+                passed = f" with {node.label} = {given[node.label]}" if node.label in given else ""
+                changes["message"] = f"{node.message}, called from {self._call.span.place}{passed}"
+                changes["label"] = given.get(node.label) or names.get(node.label, node.label)
             return replace(node, **changes) if changes else node  # type: ignore[arg-type]
 
         return rewrite(steps, renamed)

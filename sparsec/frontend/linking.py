@@ -122,7 +122,8 @@ class _Linker:
         is_scalar = len(call.targets) == 1 and not call.sizes
         is_scalar &= all(wholes.count(each) == elements.count(each) for each in tensors.intersection(wholes))
         fits_function = ARITIES.get(name) == len(call.arguments) and (name != "stored" or bool(elements))
-        if is_scalar and fits_function and (name in _NEVER_HIDDEN or name == chain[-1]):
+        takes_tensors = name in spec.kernels and any(each.shape for each in spec.kernels[name].arguments)
+        if is_scalar and fits_function and (name in _NEVER_HIDDEN or name == chain[-1] or takes_tensors):
             value = Apply(Span(span.source, span.start, call.span.stop), name, call.arguments)
             return Assignment(call.span, call.targets[0], "=", value, None)
         if name not in spec.kernels:

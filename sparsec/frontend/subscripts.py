@@ -60,7 +60,7 @@ def checked(
     shown |= {index.name: index for index in used}
     point = f" at {', '.join(f'{spelled(name)} = {{}}' for name in shown)}" if shown else ""
     span = term.span
-    message = f"the subscript {term.text} of {tensor.name} is {{}}{point}, outside a size of {{}} ({span})"
+    message = f"the subscript {term.text} of {tensor.name} is {{}}{point}, outside a size of {{}} ({span.place})"
     check = RangeCheck(tuple(used), subscript, extent, guard, message, tuple(shown.values()), tensor.name, span=span)
     scope.range_checks.append(check)
     return clamped(subscript, extent) if guards else subscript

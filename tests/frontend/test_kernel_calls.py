@@ -144,7 +144,7 @@ def test_a_callee_keeps_its_checks_of_sizes_and_subscripts():
     assert kernel([1, 2, 4, 8], 1) == 14
     with pytest.raises(Error, match="in tail: the size R - 2 of d is -1"):
         kernel([1], 0)
-    with pytest.raises(Error, match=r"at of v is 7.*:1:\d+.*called from <spec>:2:"):
+    with pytest.raises(Error, match=r"at of v is 7.*:1:\d+.*called from <spec>:2:\d+ with v = x"):
         kernel([1, 2, 4, 8], 7)
 
 

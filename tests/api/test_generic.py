@@ -95,7 +95,7 @@ def test_misuse(misuse, message):
 
 
 def test_sizes_at_the_call(target):
-    kernel = sparsec.compile(PAD, target)
+    kernel = sparsec.compile(PAD, target, pipeline=SERIAL)
     for size in (3, 5, 0, 3):
         y, s = kernel([1, 2], N=size, M=np.int32(size + 1))
         assert (y.tolist(), s) == (list(range(3, size + 3)), size + 1)

@@ -8,8 +8,8 @@ import pytest
 from sparsec.manifest.comment import from_ptx
 from tests.support import SERIAL, without_checksum
 
-LIBRARY = '# é " */ \\\nkernel spmv<T>(A: T[M, K] csr, x: T[K]) -> (y: T[M]) { y[i] = A[i, j] * x[j] }'
-MAIN = 'import "lib/a b.spec"\nkernel twice<T>(A: T[N, N] csr, x: T[N]) -> (x) { x = spmv(A, x); x = spmv(A, x) }'
+LIBRARY = '# é " */ \\\nkernel last<T>(A: T[M, K], x: T[K]) -> (y: T[K]) { y[j] = A[M - 1, j] * x[j] }'
+MAIN = 'import "lib/a b.spec"\nkernel apply<T>(A: T[N, N], x: T[N]) -> (x) { x = last(A, x) }'
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +33,7 @@ def test_what_gives_no_type_is_refused(sparsec):
     assert "--type T=f64" in sparsec("compile main.spec", status=1).err
     assert "nothing gives the type T" in sparsec("run main.spec A=@random x=@ones --size N=3", status=1).err
     assert "T must be one of" in sparsec("opt main.spec --type T=real", status=2).err
-    assert "twice has no type U" in sparsec("opt main.spec --type T=f32,U=f32", status=1).err
+    assert "apply has no type U" in sparsec("opt main.spec --type T=f32,U=f32", status=1).err
     assert "one of the inputs" in sparsec("compile main.spec --type T=f32 -o 'lib/a b.spec'", status=1).err
 
 
@@ -48,7 +48,7 @@ def test_a_ptx_file_holds_its_imports_and_types(sparsec):
     Path("lib/a b.spec").write_text(LIBRARY.replace("* x", "* 5 * x"), encoding="utf-8")
     for target in ("cpu", "sim"):
         sparsec(f"run k.ptx A=A.mtx x=x.npy --target {target} --check -o y.npy")
-        assert np.load("y.npy").tolist() == [0, 0, 64]
+        assert np.load("y.npy").tolist() == [9, 0, 4]
     assert "--type cannot change" in sparsec("run k.ptx A=A.mtx x=x.npy --type T=f64", status=1).err
 
     Path("bare.ptx").write_text(without_checksum(ptx).replace('"imports": {"lib/a b.spec": 0}', '"imports": {}'))

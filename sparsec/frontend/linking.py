@@ -10,7 +10,7 @@ from sparsec.diagnostics import Error, Source, SourceError, Span, did_you_mean, 
 from sparsec.frontend import limits
 from sparsec.frontend.faults import Faults
 from sparsec.frontend.imports import import_lines
-from sparsec.frontend.parser import parse_spec, place_of
+from sparsec.frontend.parser import breaks, parse_spec, place_of
 from sparsec.frontend.syntax import (
     ARITIES,
     TYPES,
@@ -144,13 +144,17 @@ class _Linker:
                 case Repetition() | Iteration():
                     inner = self._bulk(each.body, inner._replace(loops=around.loops + 1))
                 case Conditional():
-                    inner = self._bulk((*each.body, *each.otherwise), inner._replace(branches=around.branches + 1))
+                    arm = inner._replace(branches=around.branches + 1)
+                    first = self._bulk(each.body, arm)
+                    second = self._bulk(each.otherwise, arm._replace(statements=first.statements))
+                    inner = _Bulk(*map(max, first, second))
                 case Call(span, targets, _, arguments, _, Kernel() as callee):
                     passed = _Bulk(len(targets) + len(arguments) - 1, calls=1)
                     inner = _Bulk(*map(sum, zip(inner, passed, self._bulks[id(callee)], strict=True)))
                     for limit, count in zip(_LIMITS, inner, strict=True):
                         limit.enforce(count, span)
             total = _Bulk(*map(max, total, inner))
+            around = around._replace(branches=around.branches + breaks(each))
         return total
 
 

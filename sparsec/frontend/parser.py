@@ -63,10 +63,10 @@ def place_of(definition: Kernel | Layout) -> Span:
     return definition.name.span if isinstance(definition, Kernel) else definition.span
 
 
-def _breaks(statement: Statement) -> int:
+def breaks(statement: Statement) -> int:
     """How many of its `break`s leave the loop that it stands in. What follows one is as if in an `else`."""
     if isinstance(statement, Conditional):
-        return sum(map(_breaks, statement.body + statement.otherwise))
+        return sum(map(breaks, statement.body + statement.otherwise))
     return isinstance(statement, Exit)
 
 
@@ -190,7 +190,7 @@ class _Parser:
             try:
                 statements.append(self._statement(nesting))
                 self._end_statement()
-                nesting = nesting._replace(branches=nesting.branches + _breaks(statements[-1]))
+                nesting = nesting._replace(branches=nesting.branches + breaks(statements[-1]))
             except SourceError as error:
                 self._faults.add(error)
                 self._skip_statement(start)

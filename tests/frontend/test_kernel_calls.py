@@ -222,6 +222,7 @@ kernel k(x: i32[N]) -> (y: i32[N]) { y = middle(x) }"""
         (40, "y = {f}(x)", "16 levels of calls"),
         (15, "y = {f}(x); y = {f}(y); y = {f}(y)", "2,000 statements"),
         (9, "repeat 2 {{ y = {f}(x) }}", "8 levels of repeat"),
+        (7, "repeat 2 {{ " + "if x > 0 {{ break }}; " * 5 + "y = {f}(x) }}", "32 levels of if"),
     ],
 )
 @pytest.mark.parametrize("order", [1, -1])

@@ -26,6 +26,7 @@ from sparsec.ir.scalar import (
     constant,
     select,
 )
+from sparsec.ir.subscripts import Placement
 from sparsec.ir.support import Somewhere, Support, counts_zeros, sparse_patterns
 from sparsec.ir.tensor import Access, Index, Reduction, Stored, Where, ZeroFilled
 from sparsec.ir.types import INDEX, DType
@@ -35,7 +36,7 @@ from sparsec.passes.analysis.presence import CONDITIONS, silences
 from sparsec.passes.analysis.regions import region_of, visited_region
 from sparsec.passes.builder import Builder
 from sparsec.passes.sparsify.levels import Cursor
-from sparsec.passes.sparsify.nest import Nest
+from sparsec.passes.sparsify.nest import Nest, placed
 from sparsec.passes.sparsify.scope import Scope
 from sparsec.passes.sparsify.traversal import is_known
 
@@ -69,7 +70,7 @@ class Emitter:
             scope.values[test] = TRUE
             return passes
 
-        return Nest(self.code, region, sparse_patterns(tuple(uses)), iterations, hoist, fetch)
+        return Nest(self.code, region, sparse_patterns(tuple(uses)), iterations, hoist, fetch, placed(tuple(uses)))
 
     def _hoist(self, expr: Node, scope: Scope) -> None:
         if isinstance(expr, Const | Var | Index) or expr in scope.values:
@@ -101,6 +102,8 @@ class Emitter:
                 return scope.cursor(access.pattern).present
             case ZeroFilled(operand):
                 return self.value(operand, scope)
+            case Placement():
+                return self.value(expr.equation, scope)
             case Cast(operand, to):
                 return cast(self.value(operand, scope), to)
             case Unary(op, operand):

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sparsec.ir.encodings import BlockOf, Diagonal
 from sparsec.ir.formats import Dense
 from sparsec.ir.loop import Iterations, LevelWalk, Search
+from sparsec.ir.node import Tree, find
+from sparsec.ir.presence import Equation
 from sparsec.ir.scalar import FALSE, ONE, TRUE, ZERO, Const, Expr, ceil_div, equal, minimum, unequal
+from sparsec.ir.subscripts import Placement
 from sparsec.ir.support import EVERYWHERE, Inequality, Support, leaves
 from sparsec.ir.tensor import Access, Index
 from sparsec.passes.analysis.nests import strictest
@@ -36,6 +39,10 @@ from sparsec.passes.sparsify.traversal import (
 Visit = Callable[[Scope], None]
 
 
+def placed(tree: Tree) -> list[Equation]:
+    return [Equation(each.left, each.right) for each in find(tree, Placement) if each.is_certain]
+
+
 @dataclass
 class Nest:
     """Visits each point at which `region` may hold, once, with every pattern's cursor moved as far as it can go.
@@ -52,6 +59,8 @@ class Nest:
     iterations: Mapping[Index, Iterations]
     hoist: Visit = lambda _: None
     fetch: Callable[[Scope, Access, Cursor], Expr | None] = lambda *_: None
+    certain: Collection[Equation] = ()
+    """Each gives its left side, an index, a value that is in range."""
     trims_lists: bool = False
     """Whether inner loops walk only the part of a list that comparisons of indices leave."""
     may_revisit: bool = False
@@ -144,6 +153,9 @@ class Nest:
 
     def _span_loop(self, scope: Scope, index: Index, span: IndexSpan, enter: Callable[[Scope, Slot], None]) -> None:
         code, iterations = self.code, self.iterations[index]
+        if span.lowest and Equation(index, span.lowest) in self.certain and span.breadth is Breadth.POINT:
+            enter(scope.within(span, index, code.let(index.name, scope.at_point(span.lowest))), Slot(ZERO, ONE))
+            return
         numbers = scope.range_of(code, span, index)
         if span.breadth is Breadth.POINT:
             with code.when(numbers.start < numbers.stop):

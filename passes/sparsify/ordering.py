@@ -10,7 +10,7 @@ from sparsec.ir.formats import Dense, Segmented, Singleton
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import find, substitute
-from sparsec.ir.scalar import Cast, Expr
+from sparsec.ir.scalar import TRUE, Cast, Expr
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import AllOf, Somewhere, Support, counts_zeros, sparse_patterns, support
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where, free_indices
@@ -49,6 +49,8 @@ class Plan:
     pattern: Access | None = None
     converted: tuple[Access, ...] = ()
     cost: float = 0
+    reaches: Expr = TRUE
+    """A scatter leaves alone the elements at whose indices this is false."""
 
     @property
     def scatters(self) -> Reduction | None:

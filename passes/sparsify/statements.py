@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, groupby
 
 from sparsec.ir.control import AssignSlab, IfElse, targets_in
 from sparsec.ir.encodings import dense
@@ -27,6 +26,7 @@ from sparsec.passes.sparsify.direct_conversion import convert_directly
 from sparsec.passes.sparsify.filtering import fills_pattern, write_within_pattern
 from sparsec.passes.sparsify.fused import Fused, lane_index, obstacle_to_sweep, plan_by_lanes, sweep, swept_shape
 from sparsec.passes.sparsify.in_place import share_all, write_in_place
+from sparsec.passes.sparsify.keys import Keys
 from sparsec.passes.sparsify.ledger import Ledger, is_wasteful, late_sweep_warning
 from sparsec.passes.sparsify.numeric_masks import NumericMasks
 from sparsec.passes.sparsify.ordering import Plan, Planner
@@ -57,22 +57,22 @@ class StatementLowering:
     _masks: NumericMasks = field(default_factory=NumericMasks)
 
     def steps(self, steps: Steps) -> Steps:
-        lowered: list[Step] = []
         if any(isinstance(step, AssignSlab) for step in steps):
             from sparsec.passes.sparsify.slabs import with_slabs_computed_in_place
 
             steps = with_slabs_computed_in_place(steps)
-        for _, group in groupby(steps, type):
-            run = list(group)
-            checks = [step for step in run if isinstance(step, RangeCheck)]
-            lowered += self._range_checks(checks) if checks else chain(*map(self._step, run))
-        return tuple(lowered)
+        if not any(isinstance(step, RangeCheck) for step in steps):
+            return tuple(lowered for step in steps for lowered in self._step(step))
+        from sparsec.passes.sparsify.range_checks import RangeTests, gathered
 
-    def _range_checks(self, checks: Sequence[RangeCheck]) -> Steps:
-        from sparsec.passes.sparsify.range_checks import tests_for
+        tests = RangeTests(self.names, self._aside)
+        runs = (tests.steps(each) if isinstance(each, list) else self._step(each) for each in gathered(steps))
+        return tuple(lowered for run in runs for lowered in run)
 
+    def _aside(self, steps: Steps) -> Steps:
+        """Statements that the spec does not have, so that they leave no remark and no cost."""
         quiet = replace(self, remarks=Remarks(self.remarks.pass_name), ledger=Ledger(), bindings=None)
-        return quiet._nested(tests_for(checks, self.names))
+        return quiet._nested(steps)
 
     def _step(self, step: Step) -> Steps:
         match step:
@@ -192,7 +192,12 @@ class StatementLowering:
         for plan in plans:
             self._remark(plan, planner)
             self._account(steps, statement, plan, lanes)
-            self._carry_out(steps, plan, planner)
+            if (keys := Keys.of(plan)) and keys.are_plain and not planner.wanted:
+                from sparsec.passes.sparsify.hot_spots import KeyedScatter
+
+                KeyedScatter(steps, keys, self._aside).write(plan, partial(self._carry_out, steps, planner=planner))
+            else:
+                self._carry_out(steps, plan, planner)
         if (pattern := plans[-1].pattern) and pattern.subscripts == statement.indices and fills_pattern(plans[-1]):
             self._like[target] = pattern.tensor
         return steps.steps

@@ -17,7 +17,7 @@ from sparsec.frontend.syntax import Assignment, Element, Name, Term
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.scalar import Binary, BinaryOp, Expr, all_of
 from sparsec.ir.storage import TensorDecl
-from sparsec.ir.subscripts import unclamped
+from sparsec.ir.subscripts import Clamp, Destination, Placement, unclamped
 from sparsec.ir.tensor import Index, Reduction, Where
 from sparsec.ir.types import DType
 
@@ -53,12 +53,11 @@ class Scatter:
     ) -> tuple[list[Index], Expr]:
         """An index for each subscript that holds any, and the value at those."""
         target, span, remaining = self.statement.target, self.statement.span, iter(bare)
-        indices, equations = [], []
+        indices, equations = list[Index](), []
         for dimension, term in enumerate(target.subscripts):
             if scatters(term, target, lowering.scope):
-                indices.append(Index(f"{target.name}.{dimension}", self.target.shape[dimension]))
-                place = unclamped(lowering.subscript(term, self.target, dimension))
-                equations.append(Binary(BinaryOp.EQ, indices[-1], place, span=term.span))
+                indices.append(Destination(f"{target.name}.{dimension}", self.target.shape[dimension]))
+                equations.append(self._equation(indices[-1], lowering.subscript(term, self.target, dimension)))
             elif isinstance(term, Name) and term.name in self.named:
                 indices.append(next(remaining))
         condition = all_of([*guards, *equations])
@@ -66,6 +65,11 @@ class Scatter:
             return indices, Where(condition, value, span=span)
         monoid = Monoid.ANY if value.type is DType.BOOL else Monoid.SUM
         return indices, Reduction(monoid, self.summed, value, condition, needs_a_term=self.target.is_sparse, span=span)
+
+    def _equation(self, index: Index, place: Expr) -> Expr:
+        if isinstance(place, Clamp) or self.target.is_sparse:
+            return Binary(BinaryOp.EQ, index, unclamped(place))
+        return Placement(BinaryOp.EQ, index, place)
 
 
 def require_shape(target: Element, scope: Scope) -> None:

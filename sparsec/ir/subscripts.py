@@ -47,6 +47,25 @@ class Clamp(Binary):
     """`max(min(subscript, extent - 1), 0)`, which changes the subscript only where its element is not used."""
 
 
+@dataclass(frozen=True)
+class Destination(Index):
+    """Runs over a whole dimension of a scatter's target."""
+
+
+@dataclass(frozen=True)
+class Placement(Binary):
+    """A scatter's equation, `destination == place`, where the place is known to be in range at every point."""
+
+    @property
+    def equation(self) -> Binary:
+        return Binary(BinaryOp.EQ, self.left, self.right)
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether that still holds. Fusion may have put a shorter index on the left, or a clamped one on the right."""
+        return isinstance(self.left, Destination) and not find(self.right, Clamp)
+
+
 def clamped(subscript: Expr, extent: Expr) -> Expr:
     return Clamp(BinaryOp.MAX, Binary(BinaryOp.MIN, subscript, extent - 1), ZERO)
 

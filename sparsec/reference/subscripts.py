@@ -40,7 +40,7 @@ def preimage(pattern: Pattern, maps: Sequence[Array]) -> Pattern:
             np.searchsorted(values.ravel()[order], coordinates[entries], side) for side in ("left", "right")
         )
         rows = np.repeat(np.arange(len(entries)), stops - starts)
-        places = order[stops[rows] - (np.cumsum(stops - starts)[rows] - np.arange(len(rows)))]
+        places = order[stops[rows] - (np.cumsum(stops - starts, dtype=np.int64)[rows] - np.arange(len(rows)))]
         entries, columns = entries[rows], [column[rows] for column in columns]
         columns += np.unravel_index(places, values.shape) if values.ndim else ()
     return Pattern.distinct(columns, [extent for values in maps for extent in values.shape], len(entries))

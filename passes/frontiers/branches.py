@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from sparsec.ir.control import CONTROL_LABEL
 from sparsec.ir.encodings import dense
 from sparsec.ir.node import find
-from sparsec.ir.scalar import TRUE, Expr, Select, cast
+from sparsec.ir.scalar import TRUE, ZERO, Expr, Select, cast
 from sparsec.ir.steps import Step, Steps
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.tensor import REPEAT_LABEL, Access, Assign, Repeat, Where
@@ -27,17 +28,18 @@ def with_straight_rounds(repeat: Repeat, live: Live, names: Names, take: Callabl
 
     repeat n: A; break if c; B   ->   A; repeat n - 1 while not c: B; A;  if not c: B
     """
-    for place, rest in enumerate(repeat.body if repeat.condition and not repeat.warns else ()):
+    for place, rest in enumerate(repeat.body):
         if isinstance(rest, Repeat) and is_flag(rest.count) and rest.count.operand == repeat.condition:
             head, tail = repeat.body[:place], repeat.body[place + 1 :]
-            if reads(rest.count) & writes(rest.body + tail):
-                break
             count = Access(TensorDecl(names.fresh("rounds"), INDEX, (), dense(0)), ())
-            rotated = replace(repeat, count=count - 1, body=rest.body + tail + head)
-            needed = live_before((rest, *tail), live)
-            rounds = (*head, *take(_without_branches(rotated, needed, names), needed), rest, *tail)
-            starts = cast((count > 0) & rest.count.operand, INDEX)
-            return Assign(count.tensor, (), repeat.count, REPEAT_LABEL), Repeat(starts, None, rounds)
+            again = (replace(rest, body=head),) if reads(rest.count) & writes(rest) else head
+            rotated = replace(repeat, count=count - 1, body=rest.body + tail + again, warns=False)
+            warning = (replace(repeat, count=ZERO, body=()),) if repeat.warns else ()
+            needed = live_before((rest, *tail, *warning), live)
+            with suppress(Declined):
+                rounds = (*head, *take(_without_branches(rotated, needed, names), needed), rest, *tail)
+                starts = Repeat(cast((count > 0) & rest.count.operand, INDEX), None, rounds)
+                return Assign(count.tensor, (), repeat.count, REPEAT_LABEL), starts, *warning
     return take(_without_branches(repeat, live, names), live)
 
 

@@ -21,7 +21,7 @@ from sparsec.ir.program import Program
 from sparsec.ir.verifier import verify
 from sparsec.manifest.manifest import Manifest, Origin
 from sparsec.passes.base import Remark
-from sparsec.passes.manager.plan import Plan, format_plan, plan_pipeline, with_control_lowered
+from sparsec.passes.manager.plan import Plan, format_plan, plan_pipeline, with_control_lowered, with_topk_lowered
 from sparsec.passes.manager.registry import BACKENDS
 from sparsec.passes.manager.runner import Observer, PassRun, run_passes
 from sparsec.passes.nvidia.gpu_target import GpuTarget
@@ -149,7 +149,7 @@ def compile_source(
     with _activity("front end", observer):
         source = with_imports(source)
         parsed, sizes = parse_source(source, options)
-    parsed, plan = replace(parsed, target=target), with_control_lowered(plan, parsed)
+    parsed, plan = replace(parsed, target=target), with_topk_lowered(with_control_lowered(plan, parsed), parsed)
     with _activity("verifier", observer):
         verify(parsed)
     with deep_recursion():

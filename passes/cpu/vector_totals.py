@@ -28,7 +28,8 @@ def with_vector_accumulators(body: Body, vector_bytes: int, names: Names) -> Bod
             match inner:
                 case Accumulate(target, Horizontal(monoid, vector)) if target in node.accumulators:
                     element, code = vector.type.element, Builder(names)
-                    parts = in_registers(code.let("v", vector), max(vector_bytes // element.bytes, 2))
+                    lane_bytes = element.real.bytes if monoid is Monoid.BEST else element.bytes
+                    parts = in_registers(code.let("v", vector), max(vector_bytes // lane_bytes, 2))
                     key = target, parts[0].type.lanes
                     if key not in wide:
                         wide[key] = Accumulator(names.var(target.var.name, Vector(element, key[1])), monoid)

@@ -21,6 +21,7 @@ from sparsec.ir.loop import (
     Update,
     While,
 )
+from sparsec.ir.monoids import Monoid
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, Tree, find, map_children, rewrite, walk
 from sparsec.ir.scalar import ONE, Cast, Const, Unary, UnaryOp, Var
@@ -311,6 +312,8 @@ def _widest_element(loop: For) -> DType:
         match node:
             case Update(value=Cast(term)) if can_drift(node.monoid, term.type):
                 results.append(term.type.element)
+            case Accumulate(Accumulator(_, Monoid.BEST)):  # Keys and places have a register each.
+                results.append(INDEX)
             case Accumulate(value=value) | Store(value=value) | Update(value=value):
                 results.append(value.type.element)
     return max((DType.F32, *results), key=lambda element: element.bytes)

@@ -26,6 +26,7 @@ from sparsec.passes.sparsify.sparsification import Sparsification
 from sparsec.passes.sweeps.sweeps import Sweeps
 from sparsec.passes.tensor.lower_control import LowerControl, has_control
 from sparsec.passes.tensor.repack.repack import Repack
+from sparsec.passes.tensor.topk.lower_topk import LowerTopK, has_topk
 
 _ENABLE_LIBGEN = "enable-gpu-libgen"
 
@@ -68,6 +69,14 @@ def with_control_lowered(plan: Plan, program: Program) -> Plan:
         return plan
     lacking = (kind for kind in (Sweeps, LowerControl) if not any(isinstance(x.pass_, kind) for x in plan[:place]))
     return *plan[:place], *(Planned(kind(optional=True)) for kind in lacking), *plan[place:]
+
+
+def with_topk_lowered(plan: Plan, program: Program) -> Plan:
+    """The same for `lower-topk`, which follows those."""
+    place = next((place for place, each in enumerate(plan) if each.pass_.name not in LowerTopK.after), None)
+    if place is None or isinstance(plan[place].pass_, LowerTopK) or not has_topk(program):
+        return plan
+    return *plan[:place], Planned(LowerTopK(optional=True)), *plan[place:]
 
 
 def format_plan(plan: Plan) -> str:

@@ -39,6 +39,7 @@ from sparsec.passes.tensor.inline_products import InlineProducts
 from sparsec.passes.tensor.lookups.lookups import Lookups
 from sparsec.passes.tensor.lower_control import LowerControl
 from sparsec.passes.tensor.repack.repack import Repack
+from sparsec.passes.tensor.topk.lower_topk import LowerTopK
 from sparsec.passes.tiles.pipeline import Pipeline
 from sparsec.passes.tiles.promote import Promote
 from sparsec.passes.tiles.tensorize import Tensorize
@@ -79,7 +80,7 @@ BACKENDS = {
         "a GPU",
         SparseGpuCodegen,
         (
-            *(GpuTarget, Sweeps, LowerControl),
+            *(GpuTarget, Sweeps, LowerControl, LowerTopK),
             *(InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
             *(Frontiers, Fuse, GpuLibgen, SpecializePattern, Repack, Lookups),
             *(Sparsification, Tile, JoinKernels, SparseGpuCodegen, GpuVectorization, Promote, Tensorize, Pipeline),
@@ -91,7 +92,8 @@ BACKENDS = {
         "the CPU",
         SparseCpuCodegen,
         (
-            *(Sweeps, LowerControl, InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
+            *(Sweeps, LowerControl, LowerTopK),
+            *(InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
             *(Frontiers, Fuse, SpecializePattern, Repack, Lookups),
             *(Sparsification, Tile, SparseCpuCodegen, CpuVectorization, Promote, Tensorize, Pipeline),
             *(LowerBoxes, PrimitivesToTasks, TilesToTasks),

@@ -8,8 +8,9 @@ from functools import cached_property
 
 from sparsec.ir.control import AssignSlab, ForLoop, IfElse
 from sparsec.ir.naming import spelled
-from sparsec.ir.node import walk
+from sparsec.ir.node import find, walk
 from sparsec.ir.program import Program
+from sparsec.ir.ranks import TopK
 from sparsec.ir.scalar import FALSE, TRUE, Expr, maximum, minimum
 from sparsec.ir.steps import Step, Steps
 from sparsec.ir.tensor import Assign, Repeat
@@ -66,6 +67,8 @@ class Chooser:
         label = next((each.label for each in walk(loop) if isinstance(each, Assign | AssignSlab)), "for")
         counter, steps = spelled(loop.counter.name), StepBuilder(self._names, label)
         try:
+            if find(loop, TopK):
+                raise Declined("a topk takes kernels of its own")
             found = replacement(loop, live, dense_extents(self.program.declared), steps, self.run)
             if (is_small := self._is_small(found)) == FALSE:
                 raise Declined("its rounds are large")

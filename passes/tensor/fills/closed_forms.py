@@ -117,7 +117,8 @@ def _nested(reduction: Reduction, inner: tuple[Index, ...]) -> Expr:
 
 def _by_rows(gapped: Gapped) -> Closed:
     factored, monoid = Factored.of(gapped), gapped.fill.monoid
-    if monoid is Monoid.BEST and factored.terms.condition == TRUE and not gapped.varies(ranked_key(gapped.fill)):
+    gaps_tie = monoid is Monoid.BEST and not gapped.varies(ranked_key(gapped.fill))
+    if gaps_tie and factored.terms.condition == TRUE and not gapped.writer.rows:
         return Closed(_by_first_gap(gapped, factored.guard), "takes only the first gap, since they all tie")
     if _is_shared(gapped, factored):
         return Closed(SharedFill(gapped, factored).closed(), "takes the gaps from a total that all rows share")
@@ -141,8 +142,8 @@ def _by_first_gap(gapped: Gapped, guard: Expr) -> Expr:
     earliest = binary(BinaryOp.BEST, entries, ranked(ranked_key(fill), start))
     could_win = guard & equal(place_of(earliest), start)
     length = Where(could_win, Reduction(Monoid.SUM, (index,), ONE, mask) + 1)
-    end = writer.held(minimum(start + length, stop), gapped.free)
-    first = writer.held(replace(fill, condition=(index >= start) & (index < end) & ~mask), gapped.free)
+    is_early = writer.within(index, start, minimum(start + length, stop))
+    first = writer.held(replace(fill, condition=is_early & ~mask), gapped.free)
     return binary(BinaryOp.BEST, entries, first)
 
 

@@ -11,6 +11,7 @@ from sparsec.ir.encodings import dense
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import find
 from sparsec.ir.scalar import Const, Expr, cast
+from sparsec.ir.steps import Alias
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import NOWHERE, Support, has_fill, required, sparse_patterns, support
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where, ZeroFilled, free_indices, unfilled
@@ -84,6 +85,15 @@ class StatementWriter:
         indices = self.ordered(free_indices(value)) if indices is None else indices
         is_sparse = self.rows is not None and not self.is_cheap(indices)
         return self.assign(temporary(self._name(), value, indices, self._costed, sparse=is_sparse), value)
+
+    def within(self, index: Index, start: Expr, stop: Expr) -> Expr:
+        """The condition that it lies in a short stretch. Loops follow that only if both ends stay tensors."""
+        ends, rows = [], self.ordered(free_indices(start + stop))
+        for end in (start, stop):
+            held = self.held(end, rows)
+            ends.append(replace(held, tensor=replace(held.tensor, name=self._name())))
+            self.steps.add(Alias(ends[-1].tensor.values, held.tensor.values))
+        return (index >= ends[0]) & (index < ends[1])
 
     def confined(self, condition: Expr) -> Expr:
         return condition if self.rows is None or self.is_cheap(free_indices(condition)) else self.rows & condition

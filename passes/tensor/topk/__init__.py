@@ -1,0 +1,1 @@
+"""`topk`: the points that compete, the cutoff of each row, and the test against it."""

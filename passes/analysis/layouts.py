@@ -32,6 +32,11 @@ def storage_order(access: Access) -> tuple[Index, ...]:
     return tuple({index: None for d in dimensions for index in free_indices(access.subscripts[d])})
 
 
+def is_gathered(access: Access) -> bool:
+    """Whether it is of a sparse tensor, and has an index inside a subscript."""
+    return access.tensor.is_sparse and any(free_indices(at) and not isinstance(at, Index) for at in access.subscripts)
+
+
 def is_diagonal(access: Access) -> bool:
     return access.tensor.is_sparse and access.tensor.rank > 1 and len(set(access.subscripts)) == 1
 

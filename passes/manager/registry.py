@@ -36,6 +36,7 @@ from sparsec.passes.tensor.dense_vectors import DenseVectors
 from sparsec.passes.tensor.fills.fill_values import FillValues
 from sparsec.passes.tensor.fuse import Fuse
 from sparsec.passes.tensor.inline_products import InlineProducts
+from sparsec.passes.tensor.lookups.gathers import Gathers
 from sparsec.passes.tensor.lookups.lookups import Lookups
 from sparsec.passes.tensor.lower_control import LowerControl
 from sparsec.passes.tensor.repack.repack import Repack
@@ -81,7 +82,7 @@ BACKENDS = {
         SparseGpuCodegen,
         (
             *(GpuTarget, Sweeps, LowerControl, LowerTopK),
-            *(InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
+            *(Gathers, InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
             *(Frontiers, Fuse, GpuLibgen, SpecializePattern, Repack, Lookups),
             *(Sparsification, Tile, JoinKernels, SparseGpuCodegen, GpuVectorization, Promote, Tensorize, Pipeline),
             *(LowerBoxes, LowerEntries, PrimitivesToBlocks, TilesToPtx, LowerToThreads),
@@ -93,7 +94,7 @@ BACKENDS = {
         SparseCpuCodegen,
         (
             *(Sweeps, LowerControl, LowerTopK),
-            *(InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
+            *(Gathers, InlineProducts, Canonicalize, DenseVectors, FillValues, PropagateSparsity),
             *(Frontiers, Fuse, SpecializePattern, Repack, Lookups),
             *(Sparsification, Tile, SparseCpuCodegen, CpuVectorization, Promote, Tensorize, Pipeline),
             *(LowerBoxes, PrimitivesToTasks, TilesToTasks),

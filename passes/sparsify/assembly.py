@@ -10,7 +10,7 @@ from functools import partial, reduce
 from sparsec.ir.loop import Accumulate, Accumulator, Body, For, If, Iterations, Load, Set, Stmt, Store
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import Node, Tree, find, rewrite, substitute
-from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, Var, cast, maximum
+from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, Var, cast, ceil_div, maximum, minimum
 from sparsec.ir.steps import Allocate
 from sparsec.ir.storage import Buffer
 from sparsec.ir.support import sparse_patterns
@@ -24,9 +24,11 @@ from sparsec.passes.sparsify.level_iterators import Slot
 from sparsec.passes.sparsify.ordering import Plan
 from sparsec.passes.sparsify.result_entries import Produce, ResultEntries
 from sparsec.passes.sparsify.scope import Scope
-from sparsec.passes.sparsify.traversal import Intersection, listed_together, traversal
+from sparsec.passes.sparsify.traversal import DenseLoop, Intersection, listed_together, traversal
 from sparsec.passes.sparsify.workspace import build_in_workspace
 from sparsec.passes.step_builder import StepBuilder, first_that_holds
+
+_BLOCK = 1024
 
 
 def assemble_or_map(steps: StepBuilder, plan: Plan) -> None:
@@ -46,7 +48,7 @@ def assemble_or_map(steps: StepBuilder, plan: Plan) -> None:
 
 def assemble(steps: StepBuilder, plan: Plan) -> None:
     """Rows that come out in order go straight into a csr-like result. Anything else is listed, then packed."""
-    target, assembly = plan.statement.target, _Assembly(steps, plan)
+    target, assembly = plan.statement.target, Counting(steps, plan)
     if plan.scatters_by_rows and not assembly.may_miscount:
         build_in_workspace(steps, plan)
         return
@@ -78,8 +80,13 @@ def assemble(steps: StepBuilder, plan: Plan) -> None:
 
 
 @dataclass(frozen=True)
-class _Assembly(ResultEntries):
-    """Two kernels over the same loops. Each turn of the outermost has a slot, and its entries follow one another."""
+class Counting(ResultEntries):
+    """Two kernels over the same loops. Each turn of the outermost has a slot, and its entries follow one another.
+
+    `by_blocks` gives one slot to many turns, if each has few entries.
+    """
+
+    by_blocks: bool = False
 
     def count(self) -> tuple[Buffer, Var]:
         """Where each slot's entries start, and how many there are in all."""
@@ -132,6 +139,9 @@ class _Assembly(ResultEntries):
     ) -> Expr:
         """Write one kernel, and return how many slots it has."""
         plan, head = self.plan, self._head()
+        is_flat = self.by_blocks and not self.by_rows and not sparse_patterns(plan.uses)
+        is_flat = is_flat and traversal(head[0], plan.region, ()) == DenseLoop()
+        blocks = ceil_div(head[0].extent, _BLOCK) if is_flat else None
         with self.steps.kernel(f"{plan.statement.target.name}.{hint}") as code:
             emitter = Emitter(code, plan.order)
             iterations = {index: Iterations.PARALLEL if index in head else within for index in plan.outer}
@@ -143,11 +153,21 @@ class _Assembly(ResultEntries):
 
                 per_slot(code, scope.point[head[0]] if self.by_rows else nest.slots[-1].number, entries)
 
+            def in_block(block: Expr, produce: Produce) -> None:
+                index, first = head[0], code.let("first", block * _BLOCK)
+                with code.loop(index.name, minimum(index.extent - first, _BLOCK), within, index.name) as turn:
+                    scope = Scope({index: code.let(index.name, first + turn)})
+                    nest.visit(scope, plan.outer[1:], lambda at: self.entry(emitter, at, produce))
+
             with code.nested() as statements:
-                nest.visit(Scope(), head, at_slot)
+                if blocks:
+                    with code.loop("block", blocks, Iterations.PARALLEL) as block:
+                        per_slot(code, block, partial(in_block, block))
+                else:
+                    nest.visit(Scope(), head, at_slot)
             code.add(*(_in_order(tuple(statements)) if self.may_miscount else statements))
         slots = nest.slots or [Slot(ZERO, ZERO)]
-        return head[0].extent if self.by_rows else reduce(maximum, (slot.count for slot in slots))
+        return blocks or (head[0].extent if self.by_rows else reduce(maximum, (slot.count for slot in slots)))
 
     def _head(self) -> Sequence[Index]:
         """The indices of the outermost loop."""

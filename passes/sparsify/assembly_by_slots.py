@@ -9,9 +9,10 @@ from sparsec.ir.formats import Dense
 from sparsec.ir.loop import Body, Iterations, Range
 from sparsec.ir.node import find
 from sparsec.ir.primitives import Transpose
-from sparsec.ir.scalar import TRUE, ZERO, Expr, all_of
+from sparsec.ir.scalar import TRUE, ZERO, Expr, all_of, conjuncts_of
 from sparsec.ir.storage import Buffer
-from sparsec.ir.tensor import Access, free_indices
+from sparsec.ir.support import sparse_patterns
+from sparsec.ir.tensor import Access, Stored, free_indices
 from sparsec.ir.types import DType
 from sparsec.passes.analysis.nests import sole_loop
 from sparsec.passes.base import Declined
@@ -22,7 +23,11 @@ from sparsec.passes.sparsify.ordering import Plan
 from sparsec.passes.sparsify.ranking import Append, Ranking
 from sparsec.passes.sparsify.result_entries import ResultEntries
 from sparsec.passes.sparsify.scope import Scope
+from sparsec.passes.sparsify.single_terms import sole_point
 from sparsec.passes.sparsify.traversal import DenseLoop, Intersection, traversal
+
+_FEW = 64
+"""An index that is fixed at this length multiplies the slots by a constant."""
 
 
 def assemble_by_slots(result: ResultEntries) -> None:
@@ -33,11 +38,7 @@ def assemble_by_slots(result: ResultEntries) -> None:
         pattern, stored = source.pattern.tensor, (source.tensor.values,) * target.stores_values
         _transpose(result, (pattern.positions(1), pattern.coordinates(1), *stored), pattern.count(1))
         return
-    is_stored = _has_stored_points(plan) or _has_features_at_entries(plan)
-    if not is_stored and (result.drops_zeros or all_of(result.conditions) != TRUE):
-        raise Declined("its slots could far outnumber both the operands' entries and its own")
-    nest = _nest(result)
-    ranking, name = Ranking.of(steps, nest, is_stored), f"{target.name}.fill"
+    (ranking, nest), name = ranked(result), f"{target.name}.fill"
     has_all_rows = (outer := sole_loop(nest)) and outer[1].domain == Range(ZERO, plan.outer[0].extent)
     if result.by_rows and has_all_rows:
         result.allocate_rows(ranking.row_start, ranking.total)
@@ -56,6 +57,28 @@ def assemble_by_slots(result: ResultEntries) -> None:
     coordinates = tuple(steps.allocate(index.name, ranking.total) for index in indices)
     ranking.fill(name, dict(enumerate(coordinates)), values)
     result.pack(coordinates, values, ranking.total)
+
+
+def ranked(result: ResultEntries) -> tuple[Ranking, Body]:
+    """Find each entry's place. Also gives the loops. If it declines, it has added no step."""
+    plan = result.plan
+    is_stored = _has_stored_points(plan) or _has_features_at_entries(plan) or _has_placed_points(result)
+    if not is_stored and (result.drops_zeros or all_of(result.conditions) != TRUE):
+        raise Declined("its slots could far outnumber both the operands' entries and its own")
+    nest = _nest(result)
+    return Ranking.of(result.steps, nest, is_stored), nest
+
+
+def _has_placed_points(result: ResultEntries) -> bool:
+    """Whether equations give some indices, and the others run over an operand, or over nothing but terms."""
+    plan = result.plan
+    if not plan.places_terms:
+        return False
+    given = {index: equation for index in plan.outer if (equation := sole_point(plan.outer, index, plan.region))}
+    free = {index for index in plan.outer if index not in given and not index.has_at_most(_FEW)}
+    tests = set(conjuncts_of(all_of(result.conditions))) - {equation.condition for equation in given.values()}
+    is_covered = any(free <= set(free_indices(each)) for each in find(plan.uses, Access))
+    return is_covered or all(isinstance(test, Access | Stored) and sparse_patterns(test) for test in tests - {TRUE})
 
 
 def _has_features_at_entries(plan: Plan) -> bool:

@@ -84,7 +84,7 @@ class CostModel:
         return _guessed(size, self._extents)
 
     def entries(self, access: Access) -> float:
-        return self.nest(access, (access,), storage_order(access), ()).points
+        return self.nest(access, (access,), storage_order(access), find(access, Index)).points
 
     def nest(
         self, region: Support, uses: Sequence[Expr], indices: Sequence[Index], order: Sequence[Index], bound: Bound = ()

@@ -49,7 +49,7 @@ class EntryMaps:
         if encoding.is_padded or encoding.is_sliced:
             raise Declined("its values do not lie side by side")
         pieces = Pieces.of(result)
-        if any(buffer.owner and buffer.owner.depth is None for buffer in find(_deciding(result), Buffer)):
+        if any(buffer.owner and buffer.owner.depth is None for buffer in find(deciding_code(result), Buffer)):
             raise Declined("values decide which entries it has")
         return EntryMaps(plan, pieces, names)
 
@@ -102,7 +102,7 @@ def _mapped(access: Access, scope: Scope, _value: Expr) -> Expr:
     return select(cursor.present, cursor.position + 1, 0)
 
 
-def _deciding(result: ResultEntries) -> Body:
+def deciding_code(result: ResultEntries) -> Body:
     """The code that finds the entries."""
     plan, code = result.plan, Builder(result.steps.names)
     emitter = Emitter(code, plan.order)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 
 from sparsec.ir.node import find
+from sparsec.ir.presence import Equation
 from sparsec.ir.support import Support, both, sparse_patterns
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, free_indices
 from sparsec.passes.analysis.layouts import result_of, storage_order
-from sparsec.passes.analysis.regions import constrained_indices, region_of, visited_region
+from sparsec.passes.analysis.regions import constrained_indices, constraints_in, region_of, visited_region
 from sparsec.passes.sparsify.spans import Breadth, IndexSpan
 from sparsec.passes.sparsify.traversal import Intersection, Union, traversal
 
@@ -24,16 +26,36 @@ def guided_orders(statement: Assign) -> tuple[tuple[Index, ...], ...]:
     leading = [index for access in sparse_patterns(statement) for index in storage_order(access)[:1]]
     indices = list(dict.fromkeys([*storage_order(result_of(statement)), *leading, *find(statement, Index)]))
     starts = [index for index in indices if index in tied or index in leading][:_MOST_STARTS]
-    orders = []
-    for start in starts:
-        order = [start]
-        while rest := [index for index in indices if index not in order]:
-            order.append(min(rest, key=lambda index: _rank(index, region, order, index in leading, index in tied)))
-        orders.append(tuple(order))
+    given = _given_by_equations(region)
+
+    def completed(order: list[Index], among: list[Index], expected: Callable[[Index], int]) -> tuple[Index, ...]:
+        while rest := [index for index in among if index not in order]:
+            order.append(min(rest, key=lambda index: _rank(index, region, order, expected(index))))
+        return tuple(order)
+
+    def by_ties(index: Index) -> int:
+        return (index not in leading) + (index not in tied) + 3 * (index in given and index not in leading)
+
+    orders = [completed([start], indices, by_ties) for start in starts]
+    if given.intersection(statement.indices):  # A scatter goes through its largest operand as that is stored.
+        operands = sorted(find(statement.value, Access), key=lambda at: (not at.tensor.is_sparse, -at.tensor.rank))
+        stored = [index for access in operands for index in storage_order(access)]
+        orders.insert(0, completed([], list(dict.fromkeys([*stored, *indices])), lambda index: index in given))
     return tuple(orders)
 
 
-def _rank(index: Index, region: Support, bound: list[Index], leads: bool, is_tied: bool) -> int:
+def _given_by_equations(region: Support) -> set[Index]:
+    """The indices that equal a subscript which could not be solved for its own indices one by one."""
+    equations = (each for each in constraints_in(region) if isinstance(each, Equation))
+    sides = (pair for each in equations for pair in ((each.left, each.right), (each.right, each.left)))
+    return {
+        index
+        for index, other in sides
+        if isinstance(index, Index) and len(free_indices(other)) > (0 if find(other, Access) else 1)
+    }
+
+
+def _rank(index: Index, region: Support, bound: list[Index], unlikeliness: int) -> int:
     match traversal(index, region, bound):
         case Intersection(IndexSpan(breadth=breadth, spread=spread)) if breadth <= Breadth.WINDOW:
             return Breadth.SLICE if spread else breadth
@@ -41,4 +63,4 @@ def _rank(index: Index, region: Support, bound: list[Index], leads: bool, is_tie
             return Breadth.WINDOW
         case Union():
             return Breadth.SLICE
-    return Breadth.WEDGE + (not leads) + (not is_tied)
+    return Breadth.WEDGE + unlikeliness

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from sparsec.ir.encodings import BlockOf, Diagonal
 from sparsec.ir.formats import Dense
 from sparsec.ir.loop import Iterations, LevelWalk, Search
-from sparsec.ir.node import Tree, find
+from sparsec.ir.node import Tree, find, walk
 from sparsec.ir.presence import Equation
 from sparsec.ir.scalar import FALSE, ONE, TRUE, ZERO, Const, Expr, ceil_div, equal, minimum, unequal
 from sparsec.ir.subscripts import Placement
-from sparsec.ir.support import EVERYWHERE, Inequality, Support, leaves
-from sparsec.ir.tensor import Access, Index
+from sparsec.ir.support import EVERYWHERE, Inequality, Support, leaves, sparse_patterns
+from sparsec.ir.tensor import Access, Index, Reduction, Stored, Where, ZeroFilled
 from sparsec.passes.analysis.nests import strictest
 from sparsec.passes.builder import Builder
 from sparsec.passes.sparsify.intersections import walk_shortest, with_probes
@@ -72,7 +72,7 @@ class Nest:
     """The slot of each loop written so far that no other encloses."""
 
     def visit(self, scope: Scope, indices: Sequence[Index], body: Visit) -> None:
-        for access in self.patterns:
+        for access in sorted(self.patterns, key=lambda each: len(sparse_patterns(each))):  # Subscripts come first.
             scope.cursors[access] = self._advanced(scope, access, scope.cursor(access), depth(access, scope.point))
         # With no loop left to spare, an inequality is best left to the body, which can do without a branch.
         untested = () if indices else [leaf for leaf in leaves(self.region) if isinstance(leaf, Inequality)]
@@ -87,10 +87,18 @@ class Nest:
                 body(inner)
 
     def _advanced(self, scope: Scope, access: Access, cursor: Cursor, to_depth: int) -> Cursor:
-        point = [scope.at_point(subscript) for subscript in access.subscripts]
+        needed = {each for level in access.tensor.encoding.levels[cursor.depth : to_depth] for each in level.dimensions}
+        point = [self._subscript(scope, at) if each in needed else at for each, at in enumerate(access.subscripts)]
         while cursor.depth < to_depth:
             cursor = cursor.located(self.code, cursor.level.coordinate(point))
         return cursor
+
+    def _subscript(self, scope: Scope, subscript: Expr) -> Expr:
+        if not any(isinstance(node, Reduction | Where | Stored | ZeroFilled) for node in walk(subscript)):
+            return scope.at_point(subscript)
+        from sparsec.passes.sparsify.emitter import Emitter
+
+        return Emitter(self.code, find(subscript, Index)).value(subscript, scope)
 
     def _loops(self, scope: Scope, indices: Sequence[Index], body: Visit) -> None:
         """A loop over the first index, or several of which the lists' lengths choose one."""
@@ -204,7 +212,7 @@ class Nest:
             slot = Slot(below.position, cursor.total)
             match cursor.level.axis:
                 case Diagonal(_, base):
-                    coordinate = self.code.let(index.name, stored + scope.at_point(driver.subscripts[base]))
+                    coordinate = self.code.let(index.name, stored + self._subscript(scope, driver.subscripts[base]))
                     may_stray = driver.tensor.encoding.is_padded or below.depth < len(driver.tensor.encoding.levels)
                     in_range = (coordinate >= 0) & (coordinate < index.extent) if may_stray else TRUE
                     bind(below, coordinate, slot, is_entry & in_range)

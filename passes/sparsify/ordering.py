@@ -10,6 +10,7 @@ from sparsec.ir.formats import Dense, Segmented, Singleton
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import find, substitute
+from sparsec.ir.presence import Equation
 from sparsec.ir.scalar import TRUE, Cast, Expr
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import AllOf, Somewhere, Support, counts_zeros, sparse_patterns, support
@@ -17,6 +18,7 @@ from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where, free_indi
 from sparsec.ir.types import Kind
 from sparsec.passes.analysis.layouts import (
     converted_copy,
+    is_gathered,
     is_in_order,
     result_of,
     same_layout,
@@ -24,13 +26,15 @@ from sparsec.passes.analysis.layouts import (
     with_features_last,
 )
 from sparsec.passes.analysis.masks import only_tests_entries
-from sparsec.passes.analysis.regions import region_of, visited_region
+from sparsec.passes.analysis.regions import constraints_in, region_of, visited_region
 from sparsec.passes.sparsify import costs
 from sparsec.passes.sparsify.costs import CostModel
 from sparsec.passes.sparsify.guided_orders import guided_orders
 from sparsec.passes.sparsify.single_terms import meets_each_once
 
 _DISOBEYS = 1e12
+_FEW_TASKS = 64
+"""A list of terms is shared among threads by its outermost loop."""
 _MOST_ORDERS, _MOST_SPARED = 7, 3
 """Bounds on the search, which only statements with many sparse operands meet."""
 
@@ -89,6 +93,15 @@ class Plan:
         indices = self.statement.indices
         is_summed = self.scatters is not None and not self.is_sorted
         return is_summed and len(indices) > 1 and set(self.outer[: len(indices) - 1]) <= set(indices)
+
+    @property
+    def places_terms(self) -> bool:
+        """Whether computed subscripts tell where the terms of a sparse result go, or where they come from."""
+        total, equations = self.scatters, (each for each in constraints_in(self.region) if isinstance(each, Equation))
+        is_scatter = total is not None and total.needs_a_term and total.monoid.ignores_zeros
+        reads_data = any(free_indices(access) for each in equations for access in find(each.condition, Access))
+        is_gather = any(map(is_gathered, sparse_patterns(self.uses)))
+        return self.statement.target.is_sparse and not self.pattern and (is_scatter or reads_data or is_gather)
 
     def with_conversions(self, name: Callable[[str], str]) -> tuple[tuple[Assign, ...], Plan]:
         """The copies that put operands in the loops' order, and the plan that reads them instead."""
@@ -186,6 +199,8 @@ class Planner:
             cost += work.cost + (0 if plan.is_sorted else unsorted * work.points)  # Counted, then filled.
             if plan.scatters_by_rows and plan.outer[0] != storage_order(result_of(plan.statement))[0]:
                 cost += costs.SORT * work.points
+            if plan.places_terms and plan.outer[0].has_at_most(_FEW_TASKS):
+                cost *= costs.OUT_OF_ORDER
         return replace(plan, cost=cost if self.obeys(plan) else cost * _DISOBEYS)
 
 

@@ -106,6 +106,16 @@ def by_rows_first(plan: Plan, names: Names) -> Assign | None:
     return staged if planned.is_sorted or planned.scatters_by_rows else None
 
 
+def as_plain_first(plan: Plan, names: Names) -> Assign | None:
+    """The plan's statement for a plain tensor with its indices in the result's order, if that is of another kind."""
+    statement = plan.statement
+    if is_plain(statement.target.encoding):
+        return None
+    indices = storage_order(result_of(statement))
+    plain = temporary(names.fresh(statement.target.name), statement.value, indices, statement, sparse=True)
+    return replace(statement, target=plain.tensor, indices=indices)
+
+
 def through_rows(statement: Assign, names: Names) -> Assign | None:
     """A copy into compressed rows, if the statement copies a plain matrix of another kind into padded rows."""
     source, indices = statement.value, statement.indices

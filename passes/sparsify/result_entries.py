@@ -40,21 +40,27 @@ class ResultEntries:
 
     @property
     def by_rows(self) -> bool:
-        return self._has_rows and self.plan.is_sorted
+        return self.has_rows and self.plan.is_sorted
 
     @property
     def by_columns(self) -> bool:
         """Whether the loops meet the entries column by column, as in a transposition."""
         plan = self.plan
         is_transposed = not plan.scatters and is_in_order(result_of(plan.statement), plan.outer[::-1])
-        return self._has_rows and is_transposed and not self.may_miscount
+        return self.has_rows and is_transposed and not self.may_miscount
 
     @property
-    def _has_rows(self) -> bool:
+    def has_rows(self) -> bool:
         encoding = self.plan.statement.target.encoding
         formats = [level.format for level in encoding.levels]
         # With narrow coordinates, whether the result fits depends on its entries, which `pack` looks at.
         return formats == [Dense(), Compressed()] and encoding.coordinate_width >= 32
+
+    @property
+    def listed_by(self) -> tuple[int, ...]:
+        """The dimensions by which the loops sort the entries."""
+        indices = self.plan.statement.indices
+        return tuple(map(indices.index, takewhile(indices.__contains__, self.plan.outer)))
 
     @property
     def drops_zeros(self) -> bool:
@@ -110,10 +116,9 @@ class ResultEntries:
 
     def pack(self, coordinates: tuple[Buffer, ...], values: Buffer | None, total: Expr) -> None:
         """Store a list of the entries, in the order of the loops, as the result."""
-        steps, plan, statement = self.steps, self.plan, self.plan.statement
+        steps, plan = self.steps, self.plan
         combine = plan.scatters.monoid if plan.scatters and not plan.is_sorted else None
-        listed_by = tuple(map(statement.indices.index, takewhile(statement.indices.__contains__, plan.outer)))
-        entries, target = Entries(coordinates, values, total, listed_by), self.target
+        entries, target = Entries(coordinates, values, total, self.listed_by), self.target
         steps.add(
             *pack(entries, target, combine=combine, is_sorted=plan.is_sorted, label=steps.label, names=steps.names)
         )

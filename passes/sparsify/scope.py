@@ -38,7 +38,7 @@ class Scope:
         return type(self)(**{name: copy(known) for name, known in vars(self).items()})
 
     def cursor(self, access: Access) -> Cursor:
-        return self.cursors.get(access) or Cursor(access.tensor)
+        return self.cursors.get(access) or Cursor(access.tensor, present=has_room(access))
 
     def at_point(self, expr: Expr) -> Expr:
         """Plain arithmetic on indices, sizes and operands, in the loops' variables."""

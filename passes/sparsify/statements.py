@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -28,9 +29,11 @@ from sparsec.passes.sparsify.fused import Fused, lane_index, obstacle_to_sweep, 
 from sparsec.passes.sparsify.in_place import share_all, write_in_place
 from sparsec.passes.sparsify.keys import Keys
 from sparsec.passes.sparsify.ledger import Ledger, is_wasteful, late_sweep_warning
+from sparsec.passes.sparsify.listings import is_plain
 from sparsec.passes.sparsify.numeric_masks import NumericMasks
 from sparsec.passes.sparsify.ordering import Plan, Planner
 from sparsec.passes.sparsify.reordering import (
+    as_plain_first,
     at_operand_entries,
     by_rows_first,
     is_reordering,
@@ -38,6 +41,7 @@ from sparsec.passes.sparsify.reordering import (
     through_rows,
     with_dense_rows,
 )
+from sparsec.passes.sparsify.result_entries import ResultEntries
 from sparsec.passes.sparsify.splitting import cheapest_plans
 from sparsec.passes.sparsify.twins import twins_in
 from sparsec.passes.step_builder import StepBuilder, first_that_holds
@@ -101,6 +105,8 @@ class StatementLowering:
             )
             self.ledger.enter_either(first, second)
             return step
+        if isinstance(step, Prepare) and self.bindings:
+            self.bindings.note_prepared(step)
         return replace(step, body=self._nested(step.body, is_prepared=isinstance(step, Prepare)))
 
     def _nested(self, steps: Steps, side: Ledger | None = None, is_prepared: bool = False) -> Steps:
@@ -156,12 +162,17 @@ class StatementLowering:
                 holds = unequal(self._on_host(steps, flag), 0)
                 return *steps.steps, self._compound(Branch(holds, body))
         count = self._on_host(steps, repeat.count)
+
+        def body() -> Steps:
+            with self.bindings.repeating(count, repeat) if self.bindings else nullcontext():
+                return self._nested(repeat.body)
+
         if repeat.condition is None:
-            return *steps.steps, Loop(count, (), TRUE, self._nested(repeat.body))
+            return *steps.steps, Loop(count, (), TRUE, body())
         with steps.nested() as test:
             condition = unequal(self._on_host(steps, repeat.condition), 0)
         warning = exhaustion_warning(repeat)
-        return *steps.steps, Loop(count, tuple(test), condition, self._nested(repeat.body), warning)
+        return *steps.steps, Loop(count, tuple(test), condition, body(), warning)
 
     def _on_host(self, steps: StepBuilder, value: Expr) -> Expr:
         """An integer or a truth value, as a scalar of the executor."""
@@ -262,13 +273,24 @@ class StatementLowering:
             indices = tuple(index for index in plan.outer if index in statement.indices)
             sums = temporary(self.names.fresh(statement.target.name), statement.value, indices, statement, sparse=True)
             summing = Assign(sums.tensor, indices, statement.value, statement.label)
-            assemble(steps, replace(plan, statement=summing))
+            (self._place if plan.places_terms else assemble)(steps, replace(plan, statement=summing))
             self._copy(steps, replace(statement, value=sums), planner)
-        elif self._sorts_by_counting and (staged := by_rows_first(plan, self.names)):
-            assemble_or_map(steps, replace(plan, statement=staged))
+        elif (self._sorts_by_counting and (staged := by_rows_first(plan, self.names))) or (
+            plan.places_terms and (staged := as_plain_first(plan, self.names))
+        ):
+            self._place(steps, replace(plan, statement=staged))
             self._copy(steps, Assign(statement.target, statement.indices, result_of(staged), statement.label), planner)
         else:
+            self._place(steps, plan)
+
+    def _place(self, steps: StepBuilder, plan: Plan) -> None:
+        is_listed = plan.places_terms and is_plain(plan.statement.target.encoding)
+        if not is_listed or ResultEntries(steps, plan).may_miscount:
             assemble_or_map(steps, plan)
+            return
+        from sparsec.passes.sparsify.placing import place_terms
+
+        place_terms(steps, plan)
 
     def _copy(self, steps: StepBuilder, copy: Assign, planner: Planner) -> None:
         if not (self._sorts_by_counting and self._convert(steps, copy, planner)):

@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sparsec.ir.scalar import Var
+from sparsec.ir.node import find
+from sparsec.ir.scalar import FALSE, Var
 from sparsec.ir.steps import Alias, Branch, Check, Define, Loop, Names, Prepare, Step, Steps
 from sparsec.ir.storage import Buffer
 from sparsec.manifest import dataflow
@@ -38,6 +39,11 @@ def _ahead(step: Step) -> Steps:
             return (IfKnown(step.reads, step, forget),)
         case Alias() | Define() | Check():
             return (IfKnown(_names(dataflow.used(step)), step, forget),)
+        case Branch(_, if_true) if any(each.condition == FALSE for each in find(if_true, Check)):
+            # It looks for a subscript that is out of range, which only a call can report. Until then none may be used.
+            read = (name for name in dataflow.inputs_of(if_true) if isinstance(name, Buffer))
+            suspects = Forget(_names([*dataflow.definitions((step,)), *read]))
+            return (IfKnown(_names(dataflow.used(step)), Branch(step.condition, (suspects,), ()), suspects),)
         case Branch(condition, if_true, if_false):
             branch = Branch(condition, ahead_of_calls(if_true), ahead_of_calls(if_false))
             return (IfKnown(_names(dataflow.used(step)), branch, forget),)

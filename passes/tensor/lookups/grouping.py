@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from sparsec.diagnostics import warn_at
-from sparsec.ir.encodings import dense, in_order
+from sparsec.ir.encodings import Whole, coo, dense, in_order
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, find, rewrite
@@ -32,7 +32,7 @@ from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where, ZeroFilled, free_indices
 from sparsec.ir.types import DType
-from sparsec.passes.analysis.layouts import temporary
+from sparsec.passes.analysis.layouts import result_of, storage_order, temporary
 from sparsec.passes.analysis.presence import absence_matters
 from sparsec.passes.base import Remarks
 from sparsec.passes.builder import Names
@@ -60,6 +60,7 @@ class Grouping:
     program: Program
     names: Names
     remarks: Remarks
+    is_quiet: bool = False
 
     def steps(self, statement: Assign) -> Steps:
         """The statement, after the tables that it gains from."""
@@ -70,19 +71,29 @@ class Grouping:
             tables = [self._table(match, statement) for match in matches]
             costs = {table: self._cost(_looking_up(statement, table)) for table in tables}
             best = min(costs, key=costs.__getitem__)
-            if cost - costs[best] < _CLEAR_GAIN * self._cost(best.assign):
+            if not self._pays(best, statement, cost, costs[best]):
                 break
             tried |= {match for match in matches if match.condition == best.match.condition}
             keys, how = ", ".join(format_expr(pair.key) for pair in best.match.pairs), "a hash of " * bool(best.bucket)
             self.remarks.applied(statement.label, f"{_listed(best.match.keyed)} is grouped by {how}{keys}")
             before.append(Prepare((best.assign,)))
             shared = self._by_groups(statement, best, before)
-            if best.bucket and shared == statement:
+            if best.bucket and shared == statement and not self.is_quiet:
                 self._note_pairs(statement, best.match)
             statement = _looking_up(shared, best)
         if not before:
             self.remarks.declined(statement.label, "its loops need no table of keys")
         return *before, statement
+
+    def _pays(self, table: _Table, statement: Assign, without: float, with_it: float) -> bool:
+        """A CPU builds a sparse result's rows faster than it sorts their terms. On a GPU, a sort has no long row."""
+        making = self._cost(table.assign)
+        if statement.target.is_sparse and not table.bucket:
+            if self.program.target.subgroup == 1:
+                return with_it + making < without
+            if without < _CLEAR_GAIN * with_it and table.match.probing[0] == storage_order(result_of(statement))[0]:
+                return False
+        return without - with_it >= _CLEAR_GAIN * making
 
     def _note_pairs(self, statement: Assign, match: Match) -> None:
         """Sparsification takes a table's rows to be short, but there may be few groups, and large ones."""
@@ -106,6 +117,13 @@ class Grouping:
         if match.is_direct:
             indices, value = (*match.probing, *match.keyed), Where(match.condition, TRUE)
             lookup = temporary(name, value, indices, replace(statement, indices=()), sparse=True)
+            if len(match.probing) == 1 and len(match.keyed) > 1:  # Few of a group's members share an index.
+                encoding = lookup.tensor.encoding
+                rows = (
+                    encoding.levels[0],
+                    *(replace(it, axis=Whole(n + 1)) for n, it in enumerate(coo(len(match.keyed)).levels)),
+                )
+                lookup = replace(lookup, tensor=replace(lookup.tensor, encoding=replace(encoding, levels=rows)))
             return _Table(match, Assign(lookup.tensor, indices, value, statement.label), lookup)
         # One more bucket stays empty, for those who need to find nothing.
         bucket = Index(self.names.fresh("bucket"), _buckets(match) + 1)

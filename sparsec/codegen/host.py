@@ -39,6 +39,7 @@ from sparsec.targets.target import Target
 _STACK_BYTES = 7 << 20
 """A thread usually has 8 MiB. The largest tile takes 2, and the wide totals of its sums twice that."""
 _ZERO_BYTES = _STREAMED_BYTES = 16
+_SPINS_A_YIELD = 256
 
 
 class HostWriter(KernelWriter):
@@ -125,6 +126,14 @@ class HostWriter(KernelWriter):
                 self.scratch(scratch)
             self.statement(loop)
         self.variables, self.pointers = outside
+
+    def relax(self, spins: Value) -> None:
+        """Now and then it yields, in case the awaited thread needs this core."""
+        if host_machine().has("sse2"):
+            self.function.do("call void @llvm.x86.sse2.pause()")
+        self.function.declarations.add("declare i32 @sched_yield()")
+        with self.function.when(self.value(equal(spins % _SPINS_A_YIELD, 0))):
+            self.function.define("call i32 @sched_yield()")
 
     def apart(self, value: Value) -> Value:
         return self.intrinsic("arithmetic.fence", value)

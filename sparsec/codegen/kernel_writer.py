@@ -6,15 +6,17 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 
 from sparsec.codegen.atomics import AtomicWriter
-from sparsec.codegen.llvm import Register, Value
+from sparsec.codegen.llvm import Register, Value, llvm_type
 from sparsec.codegen.memory_writer import Place
 from sparsec.diagnostics import Error
 from sparsec.ir.loop import (
     Accumulate,
+    Await,
     Body,
     CompareAndSwap,
     Declare,
     Drain,
+    Fence,
     For,
     Grid,
     If,
@@ -31,7 +33,7 @@ from sparsec.ir.loop import (
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.naming import is_made_up
 from sparsec.ir.node import Node, Tree, children, find, unexpected
-from sparsec.ir.scalar import ONE, BinaryOp, Const, Var, cast, ceil_div, maximum
+from sparsec.ir.scalar import ONE, ZERO, BinaryOp, Const, Var, cast, ceil_div, maximum
 from sparsec.ir.steps import Launch, TensorMap
 from sparsec.ir.storage import Buffer, Space
 from sparsec.ir.types import INDEX, DType
@@ -150,8 +152,29 @@ class KernelWriter(AtomicWriter):
             case CompareAndSwap(previous, buffer, index, expected, value):
                 place = Place(buffer, self.index(index))
                 self.variables[previous.name] = self.compare_and_swap(place, self.value(expected), self.value(value))
+            case Fence():
+                self.function.do(f"fence{self.scope} acq_rel")
+            case Await():
+                self._await(statement)
             case _:
                 unexpected(statement)
+
+    def _await(self, wait: Await) -> None:
+        of, least, spins = wait.buffer.element, self.value(wait.least), self.declare("spins", ZERO)
+        pointer = self.pointer(Place(wait.buffer, self.index(wait.index)))
+
+        def is_early() -> Value:
+            load = f"load atomic {llvm_type(of)}, {pointer}{self.scope} monotonic, align {of.bytes}"
+            seen = self.variables[wait.var.name] = self.function.compute(of, load)
+            return self.value(seen < least)
+
+        with self.function.loop(is_early, may_unroll=False):
+            self.assign(spins, spins + 1)
+            self.relax(self.value(spins))
+        self.statement(Fence())
+
+    def relax(self, spins: Value) -> None:
+        """What a thread does between two looks at what it awaits."""
 
     def scratch(self, scratch: Scratch) -> None:
         size = scratch.length * scratch.buffer.element.bytes

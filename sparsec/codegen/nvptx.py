@@ -16,7 +16,6 @@ from sparsec.ir.loop import (
     Ballot,
     Barrier,
     Bitcast,
-    Fence,
     For,
     GridAxis,
     GridValue,
@@ -24,6 +23,7 @@ from sparsec.ir.loop import (
     Kernel,
     Let,
     Load,
+    Prefetch,
     Scratch,
     Shuffle,
     ShuffleMode,
@@ -158,8 +158,9 @@ class NvptxWriter(NvptxMemoryWriter):
                 self.function.do("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
             case Barrier(Expr() as members):
                 self.function.do(f"call void @llvm.nvvm.bar.warp.sync({self._word(members)})")
-            case Fence():
-                self.function.do(f"fence{self.scope} acq_rel")
+            case Prefetch(buffer, index):
+                pointer = self.pointer(Place(buffer, self.index(index), mask=FALSE))
+                self.function.assembly("prefetch.global.L2 [$0];", [], ["l"], [pointer], Effect.WRITES)
             case Ballot(var, condition, members):
                 operands = self._word(members), typed(self.value(condition))
                 self.variables[var.name] = self.function.call(DType.U32, "nvvm.vote.ballot.sync", *operands)

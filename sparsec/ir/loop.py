@@ -242,7 +242,7 @@ class Store(Stmt):
 
 @dataclass(frozen=True)
 class Prefetch(Stmt):
-    """Have the host start to bring an element into its caches. `index` may be out of range."""
+    """Start to bring an element into the caches. `index` may be out of range."""
 
     buffer: Buffer
     index: Expr
@@ -502,6 +502,19 @@ class Fence(Stmt):
 
     What comes before a fence and an atomic write is seen after an atomic read of that write and another fence.
     """
+
+
+@dataclass(frozen=True)
+class Await(Stmt, defines=("var",)):
+    """Read an integer atomically until it has reached `least`, define `var` as it, and then `Fence`.
+
+    Whoever is to raise it must be running already, since nothing says when, or on how many threads, blocks run.
+    """
+
+    var: Var
+    buffer: Buffer
+    index: Expr
+    least: Expr
 
 
 @dataclass(frozen=True)

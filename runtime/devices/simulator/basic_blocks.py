@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from sparsec.runtime.devices.simulator.batch import SHARED_START
 from sparsec.runtime.devices.simulator.decoder import Action, Context, Decoder, Gate, Reader
@@ -35,6 +36,12 @@ class Block:
     waits_at: Instruction | None = None
     writes: set[str] = field(default_factory=set)
     priority: int = 0
+
+    @cached_property
+    def spins(self) -> bool:
+        """Whether it only reads a flag, again and again."""
+        opcodes = [each.opcode for each in self.instructions if not each.opcode.startswith(("setp", "bra"))]
+        return self in self.successors and len(opcodes) == 1 and opcodes[0].startswith("ld.relaxed")
 
 
 def _lay_out(variables: Iterable[Variable], start: int) -> tuple[dict[str, int], int]:

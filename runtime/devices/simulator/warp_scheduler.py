@@ -18,18 +18,21 @@ class Scheduler:
         # Groups, by the priority of the block that they are at.
         self._ready: dict[int, list[Group]] = {0: [Group(batch, batch.alive.nonzero()[0])]}
         self._waiting: dict[int, list[Group]] = {}
+        self._spinning: list[tuple[Group, Block]] = []
         self._turns = 0
         self._executed = np.zeros(batch.size // 32, np.int64)  # instructions, by warp
 
     def run(self) -> int:
         """Returns the instructions of the longest warp."""
-        while self._ready:
+        while self._ready or self._spinning:
             turns_before = self._turns
             while self._ready:
                 self._take_turn(min(self._ready))
-            if self._turns == turns_before:
+            if self._turns == turns_before and not self._spinning:
                 raise self._deadlock()
             self._ready, self._waiting = self._waiting, {}
+            if self._turns == turns_before:
+                self._wake_spinners()
         for unit in self._batch.units.values():
             unit.finish()
         return int(self._executed.max())
@@ -48,6 +51,16 @@ class Scheduler:
             return
         self._execute(block, group)
         self._move_on(block, group)
+        if block.spins:
+            self._spinning += [(each, block) for each in self._ready.pop(block.priority, [])]
+
+    def _wake_spinners(self) -> None:
+        """No other thread can run. Their wait has lasted as long as the longest warp has run."""
+        longest = self._executed.max()
+        for group, block in self._spinning:
+            self._executed[group.distinct_warps] = longest
+            self._send(group, block)
+        self._spinning = []
 
     def _pass_gate(self, block: Block, group: Group) -> Group | None:
         if block.gate is None or block.waits_at is None:

@@ -25,6 +25,7 @@ from sparsec.passes.nvidia.gpu_target import GpuTarget
 from sparsec.passes.sparsify.sparsification import Sparsification
 from sparsec.passes.sweeps.sweeps import Sweeps
 from sparsec.passes.tensor.lower_control import LowerControl, has_control
+from sparsec.passes.sweeps.sweeps import Sweeps
 from sparsec.passes.tensor.repack.repack import Repack
 from sparsec.passes.tensor.topk.lower_topk import LowerTopK, has_topk
 
@@ -114,7 +115,7 @@ def _add_sparsifier(planned: list[Planned], mention: Mention, backend: str, may_
         made = instantiate(kind, own := replace(mention, settings=tuple(_settings(mention, *given))))
         if isinstance(made, Repack):
             made = replace(made, bound=options.repack or may_bind)
-        if isinstance(made, CompressIndices | Sparsification):
+        if isinstance(made, CompressIndices | Sparsification | Sweeps):
             made = replace(made, bound=may_bind if options.repack is None else options.repack)
         if isinstance(made, SpecializePattern):
             made = replace(made, when=When.FASTER)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from sparsec.ir.control import AssignSlab, ForLoop, IfElse
 from sparsec.ir.naming import spelled
@@ -34,7 +34,7 @@ class Chooser:
     program: Program
     remarks: Remarks
     most_work: int | None
-    run: Callable[[StepBuilder, Sweep], None]
+    run: Callable[[ForLoop, StepBuilder, Sweep], None]
 
     @cached_property
     def _names(self) -> Names:
@@ -69,7 +69,7 @@ class Chooser:
         try:
             if find(loop, TopK):
                 raise Declined("a topk takes kernels of its own")
-            found = replacement(loop, live, dense_extents(self.program.declared), steps, self.run)
+            found = replacement(loop, live, dense_extents(self.program.declared), steps, partial(self.run, loop))
             if (is_small := self._is_small(found)) == FALSE:
                 raise Declined("its rounds are large")
         except Declined as reason:

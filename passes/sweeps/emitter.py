@@ -21,6 +21,7 @@ from sparsec.passes.sparsify.nest import Nest
 from sparsec.passes.sparsify.scope import Scope
 from sparsec.passes.sparsify.spans import IndexSpan
 from sparsec.passes.sweeps.operands import Operands
+from sparsec.passes.sweeps.sweep import InRow
 from sparsec.passes.sweeps.writes import distance
 
 
@@ -32,7 +33,7 @@ class TurnScope(Scope):
         return self.cursors.get(access) or Cursor(access.tensor, present=has_room(access))
 
     def element(self, access: Access, subscript_at: Callable[[Expr], Expr]) -> Expr:
-        if not access.like:
+        if not access.tensor.is_sparse or not access.tensor.stores_values:
             return super().element(access, subscript_at)
         return Load(access.tensor.values, position_of(access, self, subscript_at), self.cursor(access.pattern).present)
 
@@ -42,7 +43,13 @@ def position_of(access: Access, scope: Scope, subscript_at: Callable[[Expr], Exp
     if not access.tensor.is_sparse:
         return dense_position(access.tensor, tuple(map(subscript_at, access.subscripts)))
     cursor = scope.cursor(access.pattern)
-    return load_index(access.like.values, cursor.position, cursor.present) if access.like else cursor.position
+    if access.like:
+        return load_index(access.like.values, cursor.position, cursor.present)
+    tensor, (first, *_) = access.tensor, access.tensor.encoding.levels
+    if not isinstance(first.format, Dense) or not tensor.encoding.is_permutation:
+        return cursor.position
+    row = access.subscripts[first.dimensions[0]]
+    return InRow(cursor.position, scope.point[row], tensor.count(0)) if row in scope.point else cursor.position
 
 
 @dataclass

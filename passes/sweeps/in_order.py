@@ -11,7 +11,7 @@ from sparsec.ir.steps import Allocate, Loop, Read
 from sparsec.ir.variables import defined_in
 from sparsec.passes.analysis.nests import is_on_host
 from sparsec.passes.step_builder import StepBuilder
-from sparsec.passes.sweeps.sweep import Sweep
+from sparsec.passes.sweeps.sweep import Sweep, without_rows
 
 _WORK_A_LAUNCH = {False: 1 << 23, True: 1 << 18}
 """After this much the kernel returns, so that Ctrl-C is heard. One thread of a GPU is slow."""
@@ -28,7 +28,7 @@ def run_in_order(steps: StepBuilder, sweep: Sweep) -> None:
             turn, work, stops = code.declare("turn", done), code.declare("work", 0), sweep.stop or FALSE
             count = code.let("count", sweep.count)
             with code.while_((turn < count) & (work < _WORK_A_LAUNCH[steps.target.subgroup > 1]) & ~stops):
-                code.add(Let(sweep.turn, turn), *_counting(sweep.body, work), Set(turn, turn + 1))
+                code.add(Let(sweep.turn, turn), *_counting(without_rows(sweep.body), work), Set(turn, turn + 1))
             code.add(*(Store(buffer, ZERO, var) for var, buffer in sweep.carried.items()))
             code.add(Store(reached, ZERO, select(stops, count, turn)))
         steps.add(Read(done, reached, ZERO))

@@ -11,7 +11,7 @@ from sparsec.ir.loop import Body, LevelWalk, Search, Store
 from sparsec.ir.node import Node, TreeT, find, map_children, rewrite
 from sparsec.ir.presence import is_always_present
 from sparsec.ir.scalar import Const, Expr, cast
-from sparsec.ir.steps import Allocate
+from sparsec.ir.steps import Allocate, Prepare
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.subscripts import clamped
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where, free_indices
@@ -100,7 +100,9 @@ class Operands:
         steps, used = self.steps, reads(body) | {buffer.name for buffer in find(body, Buffer)}
         for value, total in self._totals.items():
             if total.tensor.name in used:
-                steps.add(Assign(total.tensor, (), unchecked(value), steps.label))
+                statement = Assign(total.tensor, (), unchecked(value), steps.label)
+                # An inspection that reads the outcome of a range check is kept only for as long as that is.
+                steps.add(Prepare((statement,)) if value.type is DType.BOOL else statement)
         for (tensor, dimensions), copy in self._copies.items():
             if copy.name in used:
                 with steps.prepare():

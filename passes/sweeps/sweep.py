@@ -6,8 +6,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sparsec.ir.loop import Body
+from sparsec.ir.node import TreeT, rewrite
 from sparsec.ir.scalar import Expr, Var
 from sparsec.ir.storage import Buffer
+from sparsec.ir.types import Type
+
+
+@dataclass(frozen=True)
+class InRow(Expr):
+    """The `position` of an entry of a sparse tensor, which lies in that one of its `rows`. Only a `Sweep` has these."""
+
+    position: Expr
+    row: Expr
+    rows: Expr
+
+    @property
+    def type(self) -> Type:
+        return self.position.type
+
+
+def without_rows(tree: TreeT) -> TreeT:
+    return rewrite(tree, lambda node: node.position if isinstance(node, InRow) else node)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ class Sweeps(Pass):
     most_work: int | None = option(
         None, "the most elements that a round of a sweep visits; by default, as many as are not worth a launch"
     )
+    together: bool = option(True, "run those turns together that do not depend on one another")
+    bound: bool = option(True, "be ready for arguments to be bound, for which a CPU finds such turns")
 
     def __post_init__(self) -> None:
         if self.most_work is not None and self.most_work < 0:
@@ -35,7 +37,9 @@ class Sweeps(Pass):
             remarks.declined(None, "there is no for loop")
             return program
         from sparsec.passes.sweeps.choice import Chooser
-        from sparsec.passes.sweeps.in_order import run_in_order
+        from sparsec.passes.sweeps.wavefronts.together import Scheduler
 
-        steps = Chooser(program, remarks, self.most_work, run_in_order).steps()
+        steps = Chooser(
+            program, remarks, self.most_work, Scheduler(program, remarks, self.together, self.bound)
+        ).steps()
         return program if steps == program.steps else replace(program, steps=steps)

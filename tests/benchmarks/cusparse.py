@@ -63,6 +63,12 @@ def sddmm(machine, mask, u, v, values=None):
     return machine.fastest(partial(side, transposes) for transposes in (False, True))
 
 
+def spsv(machine, lower, b):
+    """The side of solving `lower @ x = b`."""
+    call, x = _Call(machine, lower.dtype), machine.xp.empty_like(b)
+    return call.solving((call.plain, call.one, call.lower_triangle(lower), call.vector(b), call.vector(x)), x)
+
+
 class _Call:
     """It keeps alive all that the library has pointers to, and destroys its descriptors when it is dropped."""
 
@@ -86,6 +92,13 @@ class _Call:
         arrays = map(self._address, (a.indptr, a.indices, a.data if values is None else values))
         return self._owned(self.library.create_csr(*a.shape, len(a.indices), *arrays, *self._indexing), "sp_mat")
 
+    def lower_triangle(self, a):
+        library, matrix = self.library, self.csr(a)
+        kinds = library.SpMatAttribute
+        for kind, value in (kinds.FILL_MODE, library.FillMode.LOWER), (kinds.DIAG_TYPE, library.DiagType.NON_UNIT):
+            library.sp_mat_set_attribute(matrix, kind, self._address(setting := np.intc([value])), setting.nbytes)
+        return matrix
+
     def sliced_ell(self, a):
         """Each slice is column-major and as wide as its longest row. The column -1 pads it."""
         xp, count, rows = self._machine.xp, len(a.indices), rows_of(self._machine, a)
@@ -106,8 +119,19 @@ class _Call:
         arguments += (self._address(self._machine.xp.empty(max(self._workspace(routine, arguments), 1), np.uint8)),)
         if preprocess:
             getattr(self.library, f"{routine}_preprocess")(*arguments)
+        return self._prepared(getattr(self.library, routine), arguments, algorithm, out)
+
+    def solving(self, operands, out):
+        library, algorithm = self.library, self.library.SpSVAlg.DEFAULT
+        weakref.finalize(self, library.sp_sv_destroy_descr, analysis := library.sp_sv_create_descr())
+        arguments = _handle(library), *operands, self._type, algorithm, analysis
+        workspace = self._machine.xp.empty(max(self._workspace("sp_sv", arguments), 1), np.uint8)
+        library.sp_sv_analysis(*arguments, self._address(workspace))
+        return self._prepared(library.sp_sv_solve, arguments, algorithm, out)
+
+    def _prepared(self, function, arguments, algorithm, out):
         self._machine.synchronize()
-        preparation, function = time.perf_counter() - self._start, getattr(self.library, routine)
+        preparation = time.perf_counter() - self._start
 
         def work(_kept_alive=self):
             function(*arguments)

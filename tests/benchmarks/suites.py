@@ -5,6 +5,7 @@ from tests.benchmarks import (
     cpu_products,
     everyday,
     gpu_products,
+    gpu_solves,
     growth,
     loading,
     programs,
@@ -22,6 +23,7 @@ from tests.benchmarks.runner import Stage
 _HEADLINE = (*everyday.SUITES, *cpu_products.SUITES, *gpu_products.LARGE_SUITES, *tensor_cores.SUITES)
 _OTHERS = (
     *gpu_products.REAL_SUITES,
+    *gpu_solves.SUITES,
     *spgemm.SUITES,
     *truss.SUITES,
     *programs.SUITES,

@@ -2,15 +2,19 @@
 
 import ctypes
 import pickle
+from enum import IntEnum
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import scipy.special
+from scipy.sparse.linalg import spsolve_triangular
 
 from sparsec.runtime.devices.library import codes
 from sparsec.runtime.devices.library.stand_in.cusparse import Cusparse
 from sparsec.runtime.devices.library.stand_in.handle_table import HandleTable
+from sparsec.runtime.devices.library.stand_in.matrices import DenseVector, SparseMatrix
 from tests.benchmarks import cusparse, matrices, programs
 from tests.benchmarks.goals import Limit, Ratio, outcome
 from tests.benchmarks.harness import LIBGEN, Absent, Compiled, Machine
@@ -28,11 +32,40 @@ class Quick(Machine):
         return super().compile(spec, shorter.get(pipeline, pipeline))
 
 
+class Solving(Cusparse):
+    """With SpSV, which only the benchmarks call."""
+
+    SpMatAttribute, FillMode = IntEnum("_", "FILL_MODE DIAG_TYPE", start=0), IntEnum("_", "LOWER UPPER", start=0)
+    DiagType, SpSVAlg = IntEnum("_", "NON_UNIT UNIT", start=0), IntEnum("_", "DEFAULT", start=0)
+
+    def sp_mat_set_attribute(self, matrix, attribute, data, size):
+        vars(self).setdefault("attributes", {})[matrix, attribute] = ctypes.c_int.from_address(data).value
+
+    def sp_sv_create_descr(self):
+        return self.handles.add(SimpleNamespace())
+
+    def sp_sv_destroy_descr(self, analysis):
+        self.handles.remove(analysis, SimpleNamespace)
+
+    def sp_sv_buffer_size(self, handle, operation, alpha, matrix, b, x, element, algorithm, analysis):
+        return 8
+
+    def sp_sv_analysis(self, handle, operation, alpha, matrix, b, x, element, algorithm, analysis, workspace):
+        fill, diagonal = (self.attributes[matrix, each] for each in self.SpMatAttribute)
+        triangle = self.handles.get(matrix, SparseMatrix).matrix(self.handles)
+        solve = partial(spsolve_triangular, triangle, lower=not fill, unit_diagonal=bool(diagonal))
+        self.handles.get(analysis, SimpleNamespace).solve = solve
+
+    def sp_sv_solve(self, handle, operation, alpha, matrix, b, x, element, algorithm, analysis):
+        b, x = (self.handles.get(each, DenseVector).view(self.handles) for each in (b, x))
+        x[:] = self.handles.get(analysis, SimpleNamespace).solve(b)
+
+
 @pytest.fixture
 def stand_in(monkeypatch):
     """The simulator's stand-in for cuSPARSE, on the host's memory, where the baselines' arrays lie without a GPU."""
     memory = SimpleNamespace(view=lambda at, nbytes: np.frombuffer((ctypes.c_char * nbytes).from_address(at), np.uint8))
-    library = Cusparse(HandleTable(memory))
+    library = Solving(HandleTable(memory))
     vars(library).update(vars(codes))
 
     def softmax(machine, a, values, lanes):
@@ -65,7 +98,7 @@ def test_the_first_case_of_each_suite_is_right(suite, target, stand_in, monkeypa
     assert row.figures or row.sides
     if case.ahead and suite.name != "pruned":
         assert compiled == set(case.ahead)
-    if suite.name in ("spmv", "spmm", "sddmm", "attention") and target == "sim":
+    if suite.name in ("spmv", "spmm", "sddmm", "spsv", "attention") and target == "sim":
         assert not row.absent and all(goal.value(vars(row), "median") for goal in suite.goals)
 
 

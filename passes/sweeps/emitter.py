@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from sparsec.ir.formats import Compressed, Dense
 from sparsec.ir.loop import Iterations, LevelWalk, Load, Search, load_index
 from sparsec.ir.node import find
-from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Expr, cast, equal
+from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Const, Expr, cast, equal
 from sparsec.ir.subscripts import has_room
 from sparsec.ir.support import EVERYWHERE, Support
 from sparsec.ir.tensor import Access, Index, Reduction
@@ -23,6 +23,9 @@ from sparsec.passes.sparsify.spans import IndexSpan
 from sparsec.passes.sweeps.operands import Operands
 from sparsec.passes.sweeps.sweep import InRow
 from sparsec.passes.sweeps.writes import distance
+
+TURN = Index("turn.for", Const(INDEX.highest))
+"""Bound in each turn, so that no loop there is taken for a kernel's outermost."""
 
 
 @dataclass

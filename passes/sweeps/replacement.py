@@ -20,7 +20,7 @@ from sparsec.passes.builder import Builder
 from sparsec.passes.schedule.cleanup import cleaned
 from sparsec.passes.schedule.merge_reductions import with_merged_reductions
 from sparsec.passes.step_builder import StepBuilder
-from sparsec.passes.sweeps.emitter import TurnScope
+from sparsec.passes.sweeps.emitter import TURN, TurnScope
 from sparsec.passes.sweeps.entries import Entries
 from sparsec.passes.sweeps.faults import Faults
 from sparsec.passes.sweeps.lifetimes import changed, needed_between_rounds
@@ -71,7 +71,7 @@ def replacement(
     loop = replace(loop, start=start, stop=stop, step=step, body=operands.with_totals(loop.body))
 
     scope, turn = TurnScope(), names.var("turn")
-    scope.point[Index(turn.name, Const(INDEX.highest))] = turn
+    scope.point[TURN] = turn
     carried = {x: names.var(x.name, x.dtype) for x in written if not x.rank and x.name in lasting}
     for scalar in (each for each in written if not each.rank):
         scope.values[Access(scalar, ())] = carried.get(scalar) or code.declare(scalar.name, constant(0, scalar.dtype))

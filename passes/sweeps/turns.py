@@ -20,7 +20,7 @@ from sparsec.passes.base import Declined
 from sparsec.passes.builder import Builder
 from sparsec.passes.sparsify.level_iterators import co_iterate
 from sparsec.passes.sparsify.scope import Scope
-from sparsec.passes.sweeps.emitter import TurnEmitter
+from sparsec.passes.sweeps.emitter import TURN, TurnEmitter
 from sparsec.passes.sweeps.entries import Entries
 from sparsec.passes.sweeps.faults import Faults
 from sparsec.passes.sweeps.lifetimes import needed_before, needed_between_rounds
@@ -203,6 +203,7 @@ class Turns:
             def turn(at: Scope) -> None:
                 number = at.values[counter] = at.point[index]
                 at = emitter.located(at, *walked)
+                at.point.pop(TURN, None)  # So the row that is walked counts as reused, and is indexed once.
                 from_start = number - keys[0] if stride > 0 else keys[1] - 1 - number
                 with code.when(equal(from_start % abs(stride), 0)):
                     self.block(loop.body, replace(inner, scope=at))

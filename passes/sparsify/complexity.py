@@ -103,6 +103,19 @@ def complexity(plan: Plan, dense_shapes: Collection[Collection[Expr]] = (), lane
     return Complexity(cost, sweep, counts)
 
 
+def cost_in_loops(statement: Assign, loops: Iterable[PlannedLoop], rounds: Iterable[Expr | Access]) -> Cost:
+    """Of a statement's loops within others. Each of those has so many `rounds`, or walks one list of an operand."""
+    term: Term = frozenset()
+    for each in rounds:
+        if isinstance(each, Access):
+            pairs = zip(each.tensor.shape, each.subscripts, strict=True)
+            parents = [size for size, at in pairs if not isinstance(at, Index)]
+            term = _times(term, (Var(f"nnz({spelled(each.tensor.name)})"),), parents)
+        else:
+            term = _times(term, (each,))
+    return Cost(frozenset({term})) + _Counter(replace(statement, label=""), (), None).loops(loops, {_Path(term)})
+
+
 @dataclass(frozen=True)
 class _Path:
     """How often a body runs, by way of some operands. A `walked` one's entries all count at its first level."""

@@ -13,7 +13,7 @@ from sparsec.ir.program import Program
 from sparsec.ir.ranks import TopK
 from sparsec.ir.scalar import FALSE, TRUE, Expr, maximum, minimum
 from sparsec.ir.steps import Step, Steps
-from sparsec.ir.tensor import Assign, Repeat
+from sparsec.ir.tensor import REPEAT_LABEL, Assign, Repeat
 from sparsec.passes.analysis.layouts import dense_extents
 from sparsec.passes.analysis.liveness import Live, live_at_end
 from sparsec.passes.base import Declined, Remarks
@@ -21,6 +21,7 @@ from sparsec.passes.builder import Names
 from sparsec.passes.step_builder import StepBuilder
 from sparsec.passes.sweeps.lifetimes import needed_before, needed_between_rounds
 from sparsec.passes.sweeps.replacement import Replacement, replacement
+from sparsec.passes.sweeps.simplifying import as_counted
 from sparsec.passes.sweeps.sweep import Sweep
 
 _WORTH_A_LAUNCH = {False: 1 << 15, True: 1 << 9}
@@ -41,43 +42,50 @@ class Chooser:
         return Names(self.program)
 
     def steps(self) -> Steps:
-        return self._block(self.program.steps, live_at_end(self.program), frozenset())
+        return self._block(self.program.steps, live_at_end(self.program), frozenset(), is_in_for=False)
 
-    def _block(self, steps: Steps, live: Live, on_break: Live) -> Steps:
+    def _block(self, steps: Steps, live: Live, on_break: Live, is_in_for: bool) -> Steps:
         changed: list[Step] = []
         for place, step in enumerate(steps):
-            if isinstance(step, ForLoop | Repeat | IfElse):
-                changed += self._compound(step, needed_before(steps[place + 1 :], live, on_break), on_break)
-            else:
+            if not isinstance(step, ForLoop | Repeat | IfElse):
                 changed.append(step)
+                continue
+            after = needed_before(steps[place + 1 :], live, on_break)
+            if isinstance(step, IfElse):
+                first, second = (self._block(x, after, on_break, is_in_for) for x in (step.if_true, step.if_false))
+                changed.append(replace(step, if_true=first, if_false=second))
+            else:
+                changed += self._loop(step, after, is_in_for)
         return tuple(changed)
 
-    def _compound(self, step: ForLoop | Repeat | IfElse, live: Live, on_break: Live) -> Steps:
-        if isinstance(step, IfElse):
-            first, second = (self._block(side, live, on_break) for side in (step.if_true, step.if_false))
-            return (replace(step, if_true=first, if_false=second),)
-        found = self._sweep(step, live) if isinstance(step, ForLoop) else None
-        is_small = self._is_small(found) if found else FALSE
-        if found and is_small == TRUE:
+    def _loop(self, loop: ForLoop | Repeat, live: Live, is_in_for: bool) -> Steps:
+        is_for = isinstance(loop, ForLoop)
+        found = self._sweep(loop, live) if is_for or is_in_for or find(loop, AssignSlab) else None
+        if found and self._is_small(found) == TRUE:
             return found.steps
-        general = replace(step, body=self._block(step.body, needed_between_rounds(step, live), live))
-        return (*found.sizing, IfElse(is_small, found.steps, (general,))) if found and is_small != FALSE else (general,)
+        body = self._block(loop.body, needed_between_rounds(loop, live), live, is_in_for or is_for)
+        general = (replace(loop, body=body),)
+        return (*found.sizing, IfElse(self._is_small(found), found.steps, general)) if found else general
 
-    def _sweep(self, loop: ForLoop, live: Live) -> Replacement | None:
-        label = next((each.label for each in walk(loop) if isinstance(each, Assign | AssignSlab)), "for")
-        counter, steps = spelled(loop.counter.name), StepBuilder(self._names, label)
+    def _sweep(self, loop: ForLoop | Repeat, live: Live) -> Replacement | None:
+        label = next((each.label for each in walk(loop) if isinstance(each, Assign | AssignSlab)), REPEAT_LABEL)
+        called = f"the loop over {spelled(loop.counter.name)}" if isinstance(loop, ForLoop) else "the repeat"
+        before, counted, after = ((), loop, ()) if isinstance(loop, ForLoop) else as_counted(loop, self._names)
+        steps, affordable = StepBuilder(self._names, label), dense_extents(self.program.declared)
         try:
             if find(loop, TopK):
                 raise Declined("a topk takes kernels of its own")
-            found = replacement(loop, live, dense_extents(self.program.declared), steps, partial(self.run, loop))
-            if (is_small := self._is_small(found)) == FALSE:
-                raise Declined("its rounds are large")
+            found = replacement(counted, needed_before(after, live), affordable, steps, partial(self.run, counted))
+            if (is_small := self._is_small(found)) == FALSE or (is_small != TRUE and counted is not loop):
+                raise Declined("its rounds may be large")
         except Declined as reason:
-            self.remarks.declined(label, f"the loop over {counter} launches its statements in each round: {reason}")
+            self.remarks.declined(label, f"{called} launches its statements in each round: {reason}")
             return None
         proviso = "" if is_small == TRUE else " while its rounds are small"
-        self.remarks.applied(label, "; ".join([f"the loop over {counter} is one kernel{proviso}", *found.remarks]))
-        return found
+        self.remarks.applied(label, "; ".join([f"{called} is one kernel{proviso}", *found.remarks]))
+        for each, cost in found.costs.items():
+            self.remarks.costs.setdefault(each, str(cost))
+        return replace(found, steps=(*before, *found.steps, *after))
 
     def _is_small(self, found: Replacement) -> Expr:
         if self.most_work is not None:

@@ -21,7 +21,7 @@ from sparsec.passes.analysis.presence import has_terms
 from sparsec.passes.sparsify.in_place import share_pattern
 from sparsec.passes.step_builder import StepBuilder
 
-_SMALL_EXTENT = 1 << 20
+_SMALL_EXTENT, _A_LINE = 1 << 20, 8
 
 
 @dataclass
@@ -36,13 +36,13 @@ class Operands:
     _totals: dict[Expr, Access] = field(default_factory=dict)
 
     def in_order(self, tree: TreeT, order: Sequence[Index]) -> TreeT:
-        """With sparse operands that loops over these indices can walk. Other indices are bound already.
+        """With operands that loops over these indices can walk. Other indices are bound already.
 
         A copy of a tensor that is updated holds the positions of its values, and is read as their `like`.
         """
 
         def ordered(node: Node) -> Node:
-            if not isinstance(node, Access) or not node.tensor.is_sparse or node.like:
+            if not isinstance(node, Access) or node.like or not node.subscripts:
                 return node
             tensor, encoding = node.tensor, node.tensor.encoding
             times = [
@@ -53,6 +53,8 @@ class Operands:
             is_plain = encoding.is_permutation and all(isinstance(x.format, Dense | Segmented) for x in encoding.levels)
             if is_plain and not encoding.is_padded and list(wanted) == stored:
                 return node
+            if not tensor.is_sparse and not self._is_read_by_columns(node, stored):
+                return node
             copy, subscripts = self._copy(tensor, wanted), tuple(node.subscripts[d] for d in wanted)
             if tensor.name in self.changing:
                 return Access(replace(copy, name=tensor.name, dtype=tensor.dtype), subscripts, copy)
@@ -60,14 +62,24 @@ class Operands:
 
         return rewrite(tree, ordered)
 
+    def _is_read_by_columns(self, access: Access, stored: Sequence[int]) -> bool:
+        """Whether each turn picks a column of a dense matrix that stays the same, and takes a line for each element."""
+        tensor, column = access.tensor, access.subscripts[stored[-1]]
+        is_picked = not free_indices(column) and bool(reads(column) & self.changing)
+        return (
+            tensor.rank == 2
+            and is_picked
+            and tensor.name not in self.changing
+            and not _is_at_most(tensor.shape[stored[-1]], _A_LINE)
+        )
+
     def _copy(self, tensor: TensorDecl, dimensions: tuple[int, ...]) -> TensorDecl:
         if (tensor, dimensions) not in self._copies:
             shape, encoding = tuple(tensor.shape[d] for d in dimensions), tensor.encoding
-            is_small = shape[0] in self.affordable or (
-                isinstance(shape[0], Const) and shape[0].value.real <= _SMALL_EXTENT
-            )
+            is_small = shape[0] in self.affordable or _is_at_most(shape[0], _SMALL_EXTENT)
             width = max(32, encoding.position_width, encoding.coordinate_width)
             rows = in_order(range(tensor.rank), int(is_small and tensor.rank > 1)).with_width(width)
+            rows = rows if tensor.is_sparse else dense(tensor.rank)
             element = DType(f"i{width}") if tensor.name in self.changing else tensor.dtype
             self._copies[tensor, dimensions] = TensorDecl(self.steps.names.fresh(tensor.name), element, shape, rows)
         return self._copies[tensor, dimensions]
@@ -127,6 +139,10 @@ class Operands:
         point = tuple(Index(steps.names.fresh("i"), extent) for extent in tensor.shape)
         indices, has_fill = tuple(point[d] for d in dimensions), tensor.encoding.is_padded
         steps.add(Assign(copy, indices, Access(source, point), steps.label, drops_zeros=has_fill))
+
+
+def _is_at_most(extent: Expr, most: int) -> bool:
+    return isinstance(extent, Const) and extent.value.real <= most
 
 
 def unchecked(value: Expr) -> Expr:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from itertools import permutations
 
 from sparsec.ir.encodings import dense
+from sparsec.ir.naming import spelled
 from sparsec.ir.node import find
 from sparsec.ir.scalar import ONE, ZERO, Expr
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import Support, both, sparse_patterns
-from sparsec.ir.tensor import Access, Assign, Index, Reduction
+from sparsec.ir.tensor import Access, Assign, Index, Reduction, free_indices
 from sparsec.passes.analysis.layouts import storage_order
 from sparsec.passes.analysis.regions import narrowest_terms
 from sparsec.passes.base import Declined
@@ -57,21 +58,35 @@ class TurnPlan:
         return self.write.element, *((self.total.condition, self.total.body) if self.scatters else (self.write.value,))
 
     @property
-    def cost(self) -> float:
+    def statement(self) -> Assign:
+        """For those who count the work of one."""
         write = self.write
         target = TensorDecl("", write.element.type, tuple(i.extent for i in write.indices), dense(len(write.indices)))
-        model = CostModel(Assign(target, write.indices, write.element + write.value, write.label))
-        work = model.nest(self.region, self.uses, self.outer, self.order, self.bound)
+        return Assign(target, write.indices, write.element + write.value, write.label)
+
+    @property
+    def loops(self) -> tuple[PlannedLoop, ...]:
+        return loop_tree(self.region, self.uses, self.outer, self.order, self.bound)
+
+    @property
+    def cost(self) -> float:
+        work = CostModel(self.statement).nest(self.region, self.uses, self.outer, self.order, self.bound)
         return work.cost * (SCATTER if self.scatters else 1)
 
     def work(self) -> Expr:
         """The trips of its loops that threads could share. Raises `Declined` if it goes through a whole matrix."""
         walked = [each for each in sparse_patterns(self.uses) if depth(each, self.bound) < len(each.subscripts)]
         if any(depth(each, self.bound) for each in walked):
-            return ZERO
+            return _gaps(self.loops, {index for each in walked for index in free_indices(each)})
         if matrix := next((each.tensor for each in walked if each.tensor.rank > 1), None):
-            raise Declined(f"{self.write.label} goes through all of {matrix.name} in each round")
-        return _trips(loop_tree(self.region, self.uses, self.outer, self.order, self.bound))
+            raise Declined(f"each goes through all of {spelled(matrix.name)}")
+        return _trips(self.loops)
+
+
+def _gaps(loops: Sequence[PlannedLoop], sparse: set[Index]) -> Expr:
+    """A sparse row is little work, unless a loop visits its gaps too."""
+    swept = (loop.index.extent for loop in loops if loop.index in sparse and isinstance(loop.traversal, DenseLoop))
+    return sum((*swept, *(_gaps(loop.body, sparse) for loop in loops)), ZERO)
 
 
 def _trips(loops: Sequence[PlannedLoop]) -> Expr:

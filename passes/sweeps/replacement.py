@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from sparsec.ir.control import AssignSlab, Break, ForLoop, targets_in
+from sparsec.ir.control import AssignSlab, ForLoop, may_break, targets_in
 from sparsec.ir.encodings import dense
 from sparsec.ir.loop import Body, Declare, Let, Load, Scratch, Store
 from sparsec.ir.node import find, substitute
@@ -19,6 +19,7 @@ from sparsec.passes.analysis.nests import is_on_host
 from sparsec.passes.builder import Builder
 from sparsec.passes.schedule.cleanup import cleaned
 from sparsec.passes.schedule.merge_reductions import with_merged_reductions
+from sparsec.passes.sparsify.complexity import Cost
 from sparsec.passes.step_builder import StepBuilder
 from sparsec.passes.sweeps.emitter import TURN, TurnScope
 from sparsec.passes.sweeps.entries import Entries
@@ -28,7 +29,7 @@ from sparsec.passes.sweeps.operands import Operands
 from sparsec.passes.sweeps.simplifying import checked_once, with_rows_inlined
 from sparsec.passes.sweeps.statements import Statements
 from sparsec.passes.sweeps.sweep import Sweep
-from sparsec.passes.sweeps.turns import Place, Turns, may_leave, trip_count
+from sparsec.passes.sweeps.turns import Place, Turns, may_leave, named_rounds, trip_count
 
 _FEW_ROUNDS = Const(8)
 """What an inner loop is taken to have if data ends it."""
@@ -45,6 +46,7 @@ class Replacement:
     work: Expr
     spared: Expr
     """The elements that a round of ordinary statements would write, and a turn does not."""
+    costs: Mapping[str, Cost]
     remarks: list[str]
 
 
@@ -63,11 +65,11 @@ def replacement(
     guesses = _Guesses(StepBuilder(names, steps.label), reads(loop) - changed(loop))
     operands = Operands(steps, changed(loop), affordable)
     faults = Faults(names.buffer("error", INDEX), names.buffer("warnings", INDEX))
-    turns = Turns(Statements(code, operands), faults, guesses.rounds)
+    turns = Turns(statements := Statements(code, operands), faults, guesses.rounds)
 
     start, stop, step = (_on_host(steps, each) for each in (loop.start, loop.stop, loop.step))
     count: Expr = steps.define("count", trip_count(start, stop, step))
-    guesses.rounds(loop)
+    rounds = named_rounds(loop, guesses.rounds(loop))
     loop = replace(loop, start=start, stop=stop, step=step, body=operands.with_totals(loop.body))
 
     scope, turn = TurnScope(), names.var("turn")
@@ -80,13 +82,14 @@ def replacement(
         turns.loop(loop, Place(scope, live, live, exits))
         count = ONE
     else:
+        statements.rounds = (rounds,)
         scope.values[Access(loop.counter, ())] = code.let(loop.counter.name, start + turn * step)
         turns.block(loop.body, Place(scope, lasting, live, exits))
 
     own = {x: replace(x, name=names.fresh(x.name)) for x in written if not x.rank or x.name not in lasting}
     body = substitute(_tidied(code.body, (*carried.values(), *exits)), {x.values: own[x].values for x in own})
     setup, body = _with_setup(body, code)
-    body, private = _on_stack(body, turns.statements.private | {x.values: x.value_count for x in own.values()})
+    body, private = _on_stack(body, statements.private | {x.values: x.value_count for x in own.values()})
     operands.prepare((*setup, *body))
     for scalar in carried:
         steps.add(Allocate(own[scalar].values, ONE))
@@ -100,7 +103,9 @@ def replacement(
     run(steps, Sweep(turn, count, setup, body, updated, private, ends, next(iter(exits), None)))
     faults.report(steps)
     steps.add(*(Assign(x, (), Access(own[x], ()), steps.label) for x in carried if x.name in live))
-    return Replacement(guesses.steps.steps, steps.steps, turns.statements.work, turns.statements.spared, turns.remarks)
+    return Replacement(
+        guesses.steps.steps, steps.steps, statements.work, statements.spared, statements.costs, turns.remarks
+    )
 
 
 def _on_host(steps: StepBuilder, value: Expr) -> Expr:
@@ -158,7 +163,7 @@ class _Guesses:
             count = start and stop and step and trip_count(start, stop, step)
             if start and step and count:
                 self._usual[Access(loop.counter, ())] = start + count // 2 * step
-        return maximum(count, 0) if count and not find(loop.body, Break) else _FEW_ROUNDS
+        return maximum(count, 0) if count and not any(map(may_break, loop.body)) else _FEW_ROUNDS
 
     def _guess(self, value: Expr) -> Expr | None:
         match value:

@@ -1,18 +1,39 @@
-"""A loop's body without the checks that it repeats, and without sparse temporaries that only name a row."""
+"""Loops in the form that a sweep takes: counted, checking each subscript once, and with no copy of a sparse row."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from sparsec.ir.control import AssignSlab, ForLoop, IfElse
-from sparsec.ir.node import Node, find, rewrite, substitute
-from sparsec.ir.scalar import TRUE, Expr
+from sparsec.ir.control import AssignSlab, Break, ForLoop, IfElse
+from sparsec.ir.encodings import dense
+from sparsec.ir.node import Node, Tree, find, map_children, rewrite, substitute
+from sparsec.ir.scalar import FALSE, ONE, TRUE, ZERO, Expr
 from sparsec.ir.steps import Step, Steps
+from sparsec.ir.storage import TensorDecl
 from sparsec.ir.subscripts import RangeCheck, clamped, unclamped
-from sparsec.ir.tensor import Access, Assign, Reduction, Repeat, Stored
+from sparsec.ir.tensor import REPEAT_LABEL, Access, Assign, Reduction, Repeat, Stored
+from sparsec.ir.types import INDEX, DType
 from sparsec.passes.analysis.liveness import Live, reads
 from sparsec.passes.analysis.presence import presence_of
+from sparsec.passes.builder import Names
 from sparsec.passes.sweeps.lifetimes import changed, needed_before
+
+
+def as_counted(repeat: Repeat, names: Names) -> tuple[Steps, ForLoop, Steps]:
+    """A `for` that does what the repeat does, with the steps before and after it that give its warning."""
+    counter, has_left = (TensorDecl(names.fresh("round"), dtype, (), dense(0)) for dtype in (INDEX, DType.BOOL))
+    loop = ForLoop(counter, ZERO, repeat.count, ONE, repeat.body, span=repeat.span)
+    if repeat.condition is None:
+        return (), loop, ()
+
+    def noting(step: Node) -> Tree:
+        if isinstance(step, Break):
+            return Assign(has_left, (), TRUE, REPEAT_LABEL), step
+        return map_children(step, noting) if isinstance(step, IfElse) else step
+
+    body = map_children((IfElse(~repeat.condition, (Break(),)), *repeat.body), noting)
+    warning = IfElse(~Access(has_left, ()), (replace(repeat, count=ZERO, body=()),))
+    return (Assign(has_left, (), FALSE, REPEAT_LABEL),), replace(loop, body=body), (warning,)
 
 
 def checked_once(steps: Steps, passed: frozenset[Expr] = frozenset()) -> Steps:
@@ -63,6 +84,5 @@ def _inlined(row: Assign, later: Steps, live: Live) -> Steps | None:
         return substitute(row.value, dict(zip(row.indices, access.subscripts, strict=True)))
 
     tests = {each: presence_of(value_at(each.access)) for each in find(later, Stored) if each.access.tensor == target}
-    return substitute(
-        later, {**tests, **{each: value_at(each) for each in find(later, Access) if each.tensor == target}}
-    )
+    values = {each: value_at(each) for each in find(later, Access) if each.tensor == target}
+    return substitute(later, {**tests, **values})

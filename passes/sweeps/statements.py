@@ -19,6 +19,7 @@ from sparsec.passes.analysis.regions import where_true
 from sparsec.passes.base import Declined
 from sparsec.passes.builder import Builder
 from sparsec.passes.schedule.wide_totals import LONGEST_CHAIN, can_drift, total_type
+from sparsec.passes.sparsify.complexity import Cost, cost_in_loops
 from sparsec.passes.sparsify.scope import Scope
 from sparsec.passes.sparsify.traversal import is_known
 from sparsec.passes.sweeps.emitter import TurnEmitter, position_of
@@ -37,6 +38,9 @@ class Statements:
     operands: Operands
     work: Expr = ZERO
     spared: Expr = ZERO
+    costs: dict[str, Cost] = field(default_factory=dict)
+    rounds: tuple[Expr, ...] = ()
+    """Of the loops around, for the `costs`."""
     private: dict[Buffer, Expr] = field(default_factory=dict)
     walked: dict[Access, Access] = field(default_factory=dict)
     """The elements that the loops around have reached, each in the order in which it was."""
@@ -75,20 +79,15 @@ class Statements:
 
         return map_children(tree, lambda child: visit(child, False))
 
-    def value(self, expr: Expr, scope: Scope) -> Expr:
-        """Of an expression without free indices."""
-        if expr in scope.values or isinstance(expr, Const | Var):
+    def value(self, expr: Expr, scope: Scope, label: str = "") -> Expr:
+        """Of an expression without free indices. Its cost counts for the statement of that label."""
+        if not label and (expr in scope.values or isinstance(expr, Const | Var)):
             return scope.values.get(expr, expr)
-        write, scope = self.bound(
-            Write(Access(TensorDecl("", expr.type.element, (), dense(0)), ()), (), expr, self.label), scope
-        )
+        nowhere = Access(TensorDecl("", expr.type.element, (), dense(0)), ())
+        write, scope = self.bound(Write(nowhere, (), expr, label), scope)
         plan = self._plan(write, scope)
         emitter = TurnEmitter(self.code, plan.order, self.operands)
         return emitter.value(plan.write.value, emitter.located(scope, plan.write.value))
-
-    @property
-    def label(self) -> str:
-        return self.operands.steps.label
 
     def visit(
         self,
@@ -114,6 +113,9 @@ class Statements:
     def _plan(self, write: Write, scope: Scope) -> TurnPlan:
         plan = cheapest_plan(write, tuple(scope.point), self.operands)
         self.work += plan.work()
+        if write.label:
+            cost = cost_in_loops(plan.statement, plan.loops, self.rounds)
+            self.costs[write.label] = self.costs.get(write.label, Cost()) + cost
         return plan
 
     def write(self, write: Write, scope: Scope) -> None:
@@ -121,10 +123,10 @@ class Statements:
         if not place.subscripts:
             scalar = scope.values[place]
             assert isinstance(scalar, Var)
-            self.code.add(Set(scalar, self.value(write.value, scope)))
+            self.code.add(Set(scalar, self.value(write.value, scope, write.label)))
             return
         is_sum = isinstance(value, Reduction) and value.monoid.ignores_zeros and not place.tensor.is_sparse
-        if is_sum and write.indices and place.tensor.name not in reads(value):
+        if is_sum and write.indices and place.tensor.name not in reads((value, *place.subscripts)):
             assert isinstance(value, Reduction)
             added = replace(write, value=Binary(value.monoid.op, place, value))
             with self.code.nested():
@@ -225,11 +227,10 @@ class _Slab:
 
     def _room(self, element: DType) -> Buffer:
         """For a number at each element that the statement may write. The loops will run again to empty it."""
-        write = self.written
-        steering = (each if isinstance(each, Access) else each.condition for each in leaves(write.region))
-        for each in steering:
-            for part in each.subscripts if isinstance(each, Access) else (each,):
-                if any(write.reads(part)) if self.plan.scatters else write.hazards(part):
+        write, plan = self.written, self.plan
+        for leaf in leaves(plan.region if plan.scatters else write.region):
+            for part in leaf.subscripts if isinstance(leaf, Access) else (leaf.condition,):
+                if any(plan.write.reads(part)) if plan.scatters else write.hazards(part):
                     raise Declined(f"{write.label} changes what decides where it writes")
         room, target = self.emitter.code.names.buffer("staged", element), write.element.tensor
         self.statements.private[room] = target.value_count if target.is_sparse else product(self._extents)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from sparsec.ir.control import ForLoop
-from sparsec.ir.node import find
+from sparsec.ir.control import AssignSlab, ForLoop
+from sparsec.ir.node import walk
 from sparsec.ir.program import Program
 from sparsec.passes.base import BadOption, Pass, Remarks, Stage, option
 
 
 @dataclass(frozen=True)
 class Sweeps(Pass):
-    """Run a `for` loop whose rounds are small as one kernel, which updates copies of its tensors in place.
+    """Run a `for` loop whose rounds are small as one kernel, which updates its tensors in place.
 
     for i in range(N):                       ->    for i in 0..N:
       x[i] = (b[i] - sum(j: L[i, j] * x[j]           reduce acc: for p in row i of L, up to the diagonal: ...
@@ -33,7 +33,7 @@ class Sweeps(Pass):
             raise BadOption("most_work", f"most-work cannot be negative, and is {self.most_work}")
 
     def run(self, program: Program, remarks: Remarks) -> Program:
-        if not find(program, ForLoop):
+        if not any(isinstance(node, ForLoop | AssignSlab) for node in walk(program.steps)):
             remarks.declined(None, "there is no for loop")
             return program
         from sparsec.passes.sweeps.choice import Chooser

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from sparsec.ir.control import AssignSlab, Break, ForLoop, IfElse
+from sparsec.ir.control import AssignSlab, Break, ForLoop, IfElse, may_break
 from sparsec.ir.loop import Set
 from sparsec.ir.naming import spelled
-from sparsec.ir.node import find
+from sparsec.ir.node import find, substitute
 from sparsec.ir.scalar import FALSE, ONE, TRUE, ZERO, Const, Expr, Var, all_of, equal, maximum, minimum, select
-from sparsec.ir.steps import Step
+from sparsec.ir.steps import Step, Steps
 from sparsec.ir.subscripts import RangeCheck
 from sparsec.ir.tensor import Access, Assign, Index, Repeat, anywhere, exhaustion_warning
 from sparsec.ir.types import INDEX
@@ -113,14 +113,16 @@ class Turns:
 
     @contextmanager
     def _inside(self, loop: ForLoop | Repeat, place: Place, rounds: Expr) -> Iterator[tuple[Place, Expr]]:
-        """The place of its body, and the condition under which it goes on."""
-        exits, before, goes_on = place.exits, self.statements.work, TRUE
+        """The place of its body, and the condition under which it goes on. `rounds` may be the list that it walks."""
+        exits, before, around = place.exits, self.statements.work, self.statements.rounds
+        self.statements.rounds += (rounds if isinstance(rounds, Access) else named_rounds(loop, rounds),)
         if may_leave(loop.body):
             exits = (*exits, self.code.declare("leaves", FALSE))
         self.statements.work = ONE
         inner = Place(place.scope.nested(), needed_between_rounds(loop, place.live), place.live, exits)
-        yield inner, ~exits[-1] if exits != place.exits else goes_on
-        self.statements.work = before + rounds * self.statements.work
+        yield inner, ~exits[-1] if exits != place.exits else TRUE
+        self.statements.work = before + (ONE if isinstance(rounds, Access) else rounds) * self.statements.work
+        self.statements.rounds = around
 
     @contextmanager
     def _each_turn(self, count: Expr, goes_on: Expr) -> Iterator[Expr]:
@@ -160,7 +162,7 @@ class Turns:
                 rest = tuple(each for each in loop.body if each not in entries.checks)
                 self._walk(replace(loop, body=rest), entries, place)
         if is_safe != TRUE:
-            rounds = ZERO if entries else self.rounds(loop)
+            rounds, costs = ZERO if entries else self.rounds(loop), dict(self.statements.costs)
             with (
                 code.when(~is_safe, is_rare=True),
                 self._inside(loop, place, rounds) as (inner, goes_on),
@@ -168,6 +170,8 @@ class Turns:
             ):
                 inner.scope.values[counter] = code.let(loop.counter.name, start + turn * step)
                 self.block(loop.body, inner)
+            if entries:  # These turns only find the first that fails.
+                self.statements.costs = costs
 
     def _passes(self, entries: Entries, counter: Access, ends: Sequence[Expr], scope: Scope) -> Expr:
         """Whether no turn that a walk skips would fail."""
@@ -184,7 +188,7 @@ class Turns:
         ends = (loop.start, loop.stop) if stride > 0 else (loop.stop + 1, loop.start + 1)
         tensors = " and ".join(dict.fromkeys(spelled(each.tensor.name) for each in entries.patterns))
         self.remarks.append(f"{spelled(loop.counter.name)} walks the entries of {tensors}")
-        with self._inside(loop, place, ONE) as (inner, goes_on):
+        with self._inside(loop, place, substitute(entries.patterns[0], {counter: index})) as (inner, goes_on):
             scope = inner.scope
             fixed = {
                 at: statements.index_for(at) for each in entries.patterns for at in each.subscripts if find(at, Access)
@@ -233,15 +237,15 @@ class Turns:
         statements.walked = outer
 
 
-def may_leave(steps: Sequence[Step], is_inner: bool = False) -> bool:
-    """Whether they may stop the loop that they stand in. Of the steps of an inner loop, only a fault does."""
+def named_rounds(loop: ForLoop | Repeat, guess: Expr) -> Expr:
+    """How many rounds it has, for a formula that people read."""
+    names = {spelled(each.name) for each in find(guess, Var)}
+    ends = (loop.start, loop.stop) if isinstance(loop, ForLoop) else (loop.count,)
+    if all(isinstance(each, Const) for each in ends) and not any(map(may_break, loop.body)) and not names:
+        return guess
+    return Var(names.pop() if len(names) == 1 else "rounds")
 
-    def leaves(step: Step) -> bool:
-        match step:
-            case IfElse(_, if_true, if_false):
-                return may_leave((*if_true, *if_false), is_inner)
-            case ForLoop(body=body) | Repeat(body=body):
-                return may_leave(body, is_inner=True)
-        return isinstance(step, RangeCheck) or (isinstance(step, Break) and not is_inner)
 
-    return any(map(leaves, steps))
+def may_leave(steps: Steps) -> bool:
+    """Whether they may stop the loop that they stand in, by a `break` or a fault."""
+    return any(map(may_break, steps)) or bool(find(steps, RangeCheck))

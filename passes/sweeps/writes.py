@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from sparsec.ir.control import AssignSlab
 from sparsec.ir.monoids import Monoid
-from sparsec.ir.node import Node, children
-from sparsec.ir.presence import BOOLEANS, Holds, present
+from sparsec.ir.node import Node, children, find
+from sparsec.ir.presence import BOOLEANS, Holds, is_always_present, present
 from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, conjuncts_of
 from sparsec.ir.steps import Step
 from sparsec.ir.support import EVERYWHERE, NOWHERE, Somewhere, Support, both, either, required, support
@@ -76,8 +76,7 @@ class Write(Step):
         left, right = value.left, value.right
         if value.op is not BinaryOp.SUB and self._is_old(right):
             left, right = right, left
-        if isinstance(total := unfilled(right), Where) and isinstance(inner := total.body, Reduction):
-            total = replace(inner, condition=total.condition & inner.condition) if inner.monoid.ignores_zeros else total
+        total = _as_one_sum(unfilled(right))
         if not self._is_old(left) or not isinstance(total, Reduction) or total.is_ordered:
             return None
         fits = value.op is total.monoid.op or (value.op is BinaryOp.SUB and total.monoid is Monoid.SUM)
@@ -88,7 +87,7 @@ class Write(Step):
         """Where a part of the value reads the target's values, but for what can be had before anything is written."""
         if not isinstance(tree, Expr) or not free_indices(tree):
             return
-        if isinstance(tree, Access) and tree.tensor == self.element.tensor:
+        if isinstance(tree, Access) and tree.tensor.name == self.element.tensor.name:
             yield tree
         for child in children(tree.access if isinstance(tree, Stored) else tree):
             yield from self.reads(child)
@@ -113,6 +112,19 @@ class Write(Step):
             case Binary(BinaryOp.ADD | BinaryOp.SUB, old, Where(condition)) | Select(condition, _, old):
                 return conjuncts_of(condition) if self._is_old(old) else []
         return []
+
+
+def _as_one_sum(term: Expr) -> Expr:
+    """With the conditions and the factors around a sum moved into it, where a sum without terms silences them."""
+    match term:
+        case Where(condition, body) if isinstance(total := _as_one_sum(body), Reduction) and total.monoid.ignores_zeros:
+            return replace(total, condition=condition & total.condition)
+        case Binary(BinaryOp.MUL, left, right):
+            for total, factor in (_as_one_sum(left), right), (_as_one_sum(right), left):
+                is_sum = isinstance(total, Reduction) and total.monoid is Monoid.SUM and not find(factor, Reduction)
+                if isinstance(total, Reduction) and is_sum and not total.is_named and not is_always_present(total):
+                    return replace(total, body=total.body * factor)
+    return term
 
 
 def _widens(cast: Cast) -> bool:

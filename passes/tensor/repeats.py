@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from sparsec.ir.control import CONTROL_LABEL, AssignSlab, Break, ForLoop, IfElse
+from sparsec.ir.control import CONTROL_LABEL, AssignSlab, Break, ForLoop, IfElse, may_break
 from sparsec.ir.encodings import dense
 from sparsec.ir.node import find, substitute
 from sparsec.ir.program import Program
@@ -32,7 +32,7 @@ class _Lowering:
         """`goes_on` is true at the start, and is what a `break` makes false."""
         lowered: list[Step] = []
         for place, step in enumerate(steps):
-            if goes_on and _may_break(step):
+            if goes_on and may_break(step):
                 return *lowered, *self._breaking(step, steps[place + 1 :], goes_on)
             lowered += self._step(step, goes_on)
         return tuple(lowered)
@@ -42,7 +42,7 @@ class _Lowering:
             return (_set(goes_on, FALSE),)
         sides = (step.condition, step.if_true, step.if_false), (~step.condition, step.if_false, step.if_true)
         for leaves, leaving, staying in sides:
-            if leaving[-1:] == (Break(),) and not any(map(_may_break, leaving[:-1])):
+            if leaving[-1:] == (Break(),) and not any(map(may_break, leaving[:-1])):
                 last = _when(~goes_on, self.block(leaving[:-1], None))
                 return _set(goes_on, ~leaves), *last, *self._unless_left(staying + rest, goes_on)
         return *self._step(step, goes_on), *self._unless_left(rest, goes_on)
@@ -92,7 +92,7 @@ class _Lowering:
                 reads(leaves)
             ):
                 loop = replace(loop, condition=~leaves, body=tuple(rest), warns=False)
-        if not any(map(_may_break, loop.body)):
+        if not any(map(may_break, loop.body)):
             return (replace(loop, body=self.block(loop.body, None) + advance),)
         goes_on = self._scalar("goes_on", DType.BOOL)
         test = _set(goes_on, loop.condition or TRUE)
@@ -106,11 +106,6 @@ class _Lowering:
 
 def _called(loop: ForLoop) -> str:
     return f"the for in {loop.span.line_text}" if loop.span else "a for"
-
-
-def _may_break(step: Step) -> bool:
-    """Out of the loop that the step stands in."""
-    return any(map(_may_break, step.if_true + step.if_false)) if isinstance(step, IfElse) else isinstance(step, Break)
 
 
 def _set(scalar: Access, value: Expr) -> Assign:

@@ -82,5 +82,10 @@ def assignments_in(tree: Tree) -> list[Assign | AssignSlab]:
     return [node for node in walk(tree) if isinstance(node, Assign | AssignSlab)]
 
 
+def may_break(step: Step) -> bool:
+    """Out of the loop that the step stands in."""
+    return any(map(may_break, step.if_true + step.if_false)) if isinstance(step, IfElse) else isinstance(step, Break)
+
+
 def targets_in(tree: Tree) -> list[TensorDecl]:
     return [each.target for each in assignments_in(tree)]

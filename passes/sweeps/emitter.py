@@ -79,8 +79,8 @@ class TurnNest(Nest):
 
     def _part_within(self, scope: Scope, cursor: Cursor, span: IndexSpan, index: Index) -> LevelWalk:
         ends = scope.range_of(self.code, span, index)
-        first, end = span.lowest and scope.at_point(span.lowest), span.highest and scope.at_point(span.highest) + 1
-        return self.between(cursor, first and (first, ends.start), end and (end, ends.stop))
+        first = (scope.at_point(span.lowest), ends.start) if span.lowest else None
+        return self.between(cursor, first, (scope.at_point(span.highest) + 1, ends.stop) if span.highest else None)
 
     def between(self, cursor: Cursor, *ends: tuple[Expr, Expr] | None) -> LevelWalk:
         """The positions whose coordinates are from the first end up to the second.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from sparsec.ir.encodings import dense
 from sparsec.ir.loop import For, InPlace, Iterations, Load, Offset, Set, Store, Update
-from sparsec.ir.node import Node, TreeT, find, map_children, rewrite
+from sparsec.ir.node import Node, TreeT, find, map_children, rewrite, walk
 from sparsec.ir.scalar import ZERO, Binary, BinaryOp, Const, Expr, Var, cast, constant, product
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.subscripts import Clamp
@@ -61,7 +61,7 @@ class Statements:
             for at in access.subscripts:
                 if find(at, Access) and not free_indices(at) and not isinstance(at, Clamp):
                     fixed[at] = self.index_for(at)
-                elif access.tensor.is_sparse and (find(at, Reduction) or find(at, Where) or find(at, Stored)):
+                elif access.tensor.is_sparse and any(isinstance(x, Reduction | Where | Stored) for x in walk(at)):
                     raise Declined(f"a subscript of {access.tensor.name} needs loops of its own")
         for at, index in fixed.items():
             value = self.value(at, scope)

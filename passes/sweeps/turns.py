@@ -156,22 +156,22 @@ class Turns:
             code.let("end", self.statements.value(at, scope)) for at in (loop.start, loop.stop, loop.step)
         )
         count, counter = trip_count(start, stop, step), Access(loop.counter, ())
-        entries, is_safe = Entries.of(loop, needed_between_rounds(loop, place.live)), FALSE
+        entries, costs = Entries.of(loop, needed_between_rounds(loop, place.live)), self.statements.costs
+        is_safe = self._passes(entries, counter, (start, start + (count - 1) * step), scope) if entries else FALSE
         if entries:
-            with code.when(is_safe := self._passes(entries, counter, (start, start + (count - 1) * step), scope)):
+            with code.when(is_safe):
                 rest = tuple(each for each in loop.body if each not in entries.checks)
                 self._walk(replace(loop, body=rest), entries, place)
+            self.statements.costs = {}  # Any other turns only find the first that fails.
         if is_safe != TRUE:
-            rounds, costs = ZERO if entries else self.rounds(loop), dict(self.statements.costs)
             with (
                 code.when(~is_safe, is_rare=True),
-                self._inside(loop, place, rounds) as (inner, goes_on),
+                self._inside(loop, place, ZERO if entries else self.rounds(loop)) as (inner, goes_on),
                 self._each_turn(count, goes_on) as turn,
             ):
                 inner.scope.values[counter] = code.let(loop.counter.name, start + turn * step)
                 self.block(loop.body, inner)
-            if entries:  # These turns only find the first that fails.
-                self.statements.costs = costs
+        self.statements.costs = costs
 
     def _passes(self, entries: Entries, counter: Access, ends: Sequence[Expr], scope: Scope) -> Expr:
         """Whether no turn that a walk skips would fail."""
@@ -185,56 +185,56 @@ class Turns:
         code, statements, counter = self.code, self.statements, Access(loop.counter, ())
         assert isinstance(loop.step, Const)
         index, stride, outer = statements.index_for(counter), int(loop.step.value.real), dict(statements.walked)
-        ends = (loop.start, loop.stop) if stride > 0 else (loop.stop + 1, loop.start + 1)
         tensors = " and ".join(dict.fromkeys(spelled(each.tensor.name) for each in entries.patterns))
         self.remarks.append(f"{spelled(loop.counter.name)} walks the entries of {tensors}")
         with self._inside(loop, place, substitute(entries.patterns[0], {counter: index})) as (inner, goes_on):
-            scope = inner.scope
-            fixed = {
-                at: statements.index_for(at) for each in entries.patterns for at in each.subscripts if find(at, Access)
-            }
-            for at in fixed.keys() - {counter}:
-                value = statements.value(unchecked(at), scope)
-                scope.point[fixed[at]] = value if isinstance(value, Var) else code.let("at", value)
-            named = statements.with_indices(entries.patterns, fixed)
-            walked = statements.operands.in_order(named, [index])
-            statements.walked |= dict(zip(named, walked, strict=True))
-            emitter = TurnEmitter(code, [index], statements.operands)
-            scope = emitter.located(scope, *walked)
+            emitter, walked = (
+                TurnEmitter(code, [index], statements.operands),
+                self._lists(entries, counter, inner.scope),
+            )
+            scope, patterns = emitter.located(inner.scope, *walked), [each.pattern for each in walked]
+            ends = (loop.start, loop.stop) if stride > 0 else (loop.stop + 1, loop.start + 1)
             first, end = (statements.value(each, scope) for each in ends)
-            keys = code.let("first", first), code.let("end", end)
+            low, high = code.let("first", first), code.let("end", end)
 
             def turn(at: Scope) -> None:
                 number = at.values[counter] = at.point[index]
                 at = emitter.located(at, *walked)
                 at.point.pop(TURN, None)  # So the row that is walked counts as reused, and is indexed once.
-                from_start = number - keys[0] if stride > 0 else keys[1] - 1 - number
-                with code.when(equal(from_start % abs(stride), 0)):
+                with code.when(equal((number - low if stride > 0 else high - 1 - number) % abs(stride), 0)):
                     self.block(loop.body, replace(inner, scope=at))
 
             def merged_turn(at: Scope) -> None:
-                with code.when((at.point[index] >= keys[0]) & (at.point[index] < keys[1]) & goes_on):
+                with code.when((at.point[index] >= low) & (at.point[index] < high) & goes_on):
                     turn(at)
 
-            if len(walked) > 1:
-                co_iterate(code, scope, index, [each.pattern for each in walked], merged_turn)
+            if len(patterns) > 1:
+                co_iterate(code, scope, index, patterns, merged_turn)
             else:
-                cursor = scope.cursor(pattern := walked[0].pattern)
-                extent = cursor.level.extent(pattern.tensor.shape)
-                limits = [(x, minimum(maximum(key, 0), extent)) for x, key in zip((first, end), keys, strict=True)]
-                lower = None if distance(first, ZERO) == 0 else limits[0]
-                part = emitter.nest(pattern, (), {}).between(
-                    cursor, lower, None if distance(end, extent) == 0 else limits[1]
-                )
+                cursor = scope.cursor(patterns[0])
+                extent = cursor.level.extent(cursor.tensor.shape)
+                lower = None if first == ZERO else (first, minimum(maximum(low, 0), extent))
+                upper = None if distance(end, extent) == 0 else (end, minimum(maximum(high, 0), extent))
+                part = emitter.nest(patterns[0], (), {}).between(cursor, lower, upper)
                 with self._each_turn(part.stop - part.start, goes_on) as number:
-                    position, at = (
-                        code.let("p", part.start + number if stride > 0 else part.stop - 1 - number),
-                        scope.nested(),
-                    )
-                    at.point[index] = code.let(loop.counter.name, cursor.coordinate_at(position))
-                    at.cursors[pattern] = cursor.entered(position)
-                    turn(at)
+                    position = code.let("p", part.start + number if stride > 0 else part.stop - 1 - number)
+                    scope.point[index] = code.let(loop.counter.name, cursor.coordinate_at(position))
+                    scope.cursors[patterns[0]] = cursor.entered(position)
+                    turn(scope)
         statements.walked = outer
+
+    def _lists(self, entries: Entries, counter: Access, scope: Scope) -> tuple[Access, ...]:
+        """The operands in an order that lists the counter's values. Their other subscripts are bound in the scope."""
+        statements = self.statements
+        subscripts = (at for each in entries.patterns for at in each.subscripts if find(at, Access))
+        fixed = {at: statements.index_for(at) for at in subscripts}
+        for at in (each for each in fixed if each != counter):
+            value = statements.value(unchecked(at), scope)
+            scope.point[fixed[at]] = value if isinstance(value, Var) else self.code.let("at", value)
+        named = statements.with_indices(entries.patterns, fixed)
+        walked = statements.operands.in_order(named, [fixed[counter]])
+        statements.walked |= dict(zip(named, walked, strict=True))
+        return walked
 
 
 def named_rounds(loop: ForLoop | Repeat, guess: Expr) -> Expr:

@@ -31,10 +31,12 @@ class Write(Step):
     @staticmethod
     def of(statement: Assign | AssignSlab) -> Write:
         """Raises `Declined`."""
-        is_slab, target = isinstance(statement, AssignSlab), statement.target
+        target = statement.target
         place = Access(target, statement.subscripts if isinstance(statement, AssignSlab) else statement.indices)
         if target.is_sparse:
-            is_kept = (is_slab and statement.keeps_pattern) or _keeps_pattern(statement, place)
+            is_kept = (isinstance(statement, AssignSlab) and statement.keeps_pattern) or _keeps_pattern(
+                statement, place
+            )
             if not is_kept or not target.stores_values or target.encoding.is_padded:
                 raise Declined(f"{statement.label} may change where {target.name} has entries")
         return Write(place, statement.indices, statement.value, statement.label)

@@ -4,6 +4,7 @@ import "library/triangular.spec"
 
 kernel pcg(A: f64[N, N] csr, b: f64[N], tolerance: f64, limit: i32) -> (x: f64[N], residual: f64, rounds: i32) {
   let diagonal: f64[N]
+  let p: f64[N]
   diagonal[i] = A[i, i]
   x[i] = 0
   r[i] = b[i]

@@ -20,6 +20,7 @@ import sparsec
 from sparsec import reference
 from sparsec.cli.generated import generate
 from sparsec.diagnostics import Source
+from sparsec.driver import read_source
 from sparsec.frontend import parse
 from sparsec.ir.scalar import evaluate
 from tests.support import SAMPLES, as_operand, random_csr
@@ -48,18 +49,17 @@ CHECKS = ("--check", "--expect")
 @dataclass(frozen=True)
 class Case:
     name: str
-    spec: str
+    spec: str | Path
     inputs: dict
 
 
 def program_of(spec):
-    return parse(Source("planted.spec", spec))
+    return parse(read_source(spec) if isinstance(spec, Path) else Source("planted.spec", spec))
 
 
 def sample_case(path, graph_name, graph, rng):
     """Dense operands have both signs, so that sums cancel as they do in practice."""
-    spec, inputs = path.read_text(), {}
-    arguments = program_of(spec).arguments
+    arguments, inputs = program_of(path).arguments, {}
     sizes = defaultdict(lambda: SIZES.get(path.stem, 8), {"R": 3, "S": 3})
     for tensor in arguments:
         if tensor.is_sparse and path.stem not in SIZES:
@@ -75,12 +75,12 @@ def sample_case(path, graph_name, graph, rng):
             inputs[tensor.name] = rng.normal(size=shape).astype(tensor.dtype.numpy)
         elif tensor.name not in inputs:
             inputs[tensor.name] = generate("@random", tensor, shape, 0)
-    return Case(f"{path.stem} on {graph_name}", spec, inputs)
+    return Case(f"{path.stem} on {graph_name}", path, inputs)
 
 
 def _suited(matrix, sample):
     """With weights that are not negative, undirected, or positive definite, for the samples that need that."""
-    if sample in ("cg", "gmres"):
+    if sample in ("cg", "gmres", "ilu0", "pcg"):
         edges = abs(matrix + matrix.T)
         return scipy.sparse.diags_array(edges.sum(axis=1) + edges.max()) - edges
     if sample == "truss":

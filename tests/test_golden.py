@@ -13,7 +13,7 @@ import pytest
 
 from sparsec.codegen import code, host, toolchain
 from sparsec.diagnostics import Source
-from sparsec.driver import Options, compile_source
+from sparsec.driver import Options, compile_source, read_source
 from sparsec.ir.printer import format_program
 from sparsec.manifest.schema import MANIFEST
 from tests.manifest.members import without_derived
@@ -77,9 +77,9 @@ def renumbered(text, name):
     return re.sub(name, lambda found: f"#{numbers.setdefault(found[0], len(numbers))}", text)
 
 
-def digest(spec, options):
+def digest(spec, options, imports=None):
     """Of the steps and the LLVM IR before it is optimised. No name that the compiler made up counts."""
-    compilation = compile_source(Source("sample.spec", spec), options)
+    compilation = compile_source(Source("sample.spec", spec, imports), options)
     written = json.loads(json.dumps(MANIFEST.write(compilation.manifest)["steps"]), object_hook=without_derived)
     steps = renumbered(json.dumps(written), r"[A-Za-z_][\w.]*\.\d+\b")
     functions = re.split("(?m)^(?=define )", compilation.code.unoptimized)
@@ -113,12 +113,13 @@ def test_optional_changes_no_hash():
 
 @pytest.mark.parametrize("sample", sorted(path.stem for path in SAMPLES.glob("*.spec")))
 def test_hashes(sample, request):
-    text = (SAMPLES / f"{sample}.spec").read_text()
+    source = read_source(SAMPLES / f"{sample}.spec")
+    text = source.text
     specs = {"as-written": text} | {
         encoding: re.sub(r"(?<=\] )cs[rf]\b", encoding, text, count=1) for encoding in OTHER_ENCODINGS.get(sample, ())
     }
     found = [
-        f"{sample} {encoding} {target} {digest(spec, options)}"
+        f"{sample} {encoding} {target} {digest(spec, options, source.imports)}"
         for encoding, spec in specs.items()
         for target, options in TARGETS.items()
     ]

@@ -73,6 +73,27 @@ def test_cg(target):
     assert residual == pytest.approx(np.linalg.norm(load - matrix @ x), rel=1e-3)
 
 
+def test_pcg(target):
+    """It takes as many rounds as SciPy's does with the same preconditioner."""
+    order = 40 if target == "cpu" else 8
+    matrix = scipy.sparse.csr_array(scipy.io.mmread(SAMPLES / "laplace.mtx", spmatrix=False))[:order, :order]
+    load, full, rounds = floats(order).astype(np.float64), matrix.toarray(), []
+    inverse = np.linalg.inv(np.tril(full) / full.diagonal() @ np.triu(full))
+    expected, _ = cg(matrix, load, rtol=1e-6, M=inverse, callback=rounds.append)
+    x, residual, taken = run("pcg", target, A=matrix, b=load, tolerance=1e-6, limit=100)
+    np.testing.assert_allclose(x, expected, atol=1e-12)
+    assert taken == len(rounds) and residual == pytest.approx(np.linalg.norm(load - matrix @ x), rel=1e-3)
+
+
+def test_ilu0(target):
+    matrix = random_csr(16, 16) + 5 * scipy.sparse.eye_array(16)
+    factors = run("ilu0", target, A=matrix)
+    np.testing.assert_array_equal(factors.indices, matrix.indices)
+    product = (np.tril(dense(factors), -1) + np.eye(16)) @ np.triu(dense(factors))
+    np.testing.assert_allclose(product[matrix.nonzero()], matrix.data)
+    assert not np.allclose(product, dense(matrix))
+
+
 def test_gmres(target):
     """On the CPU, one whole cycle gives SciPy's iterate. The small system is solved before a cycle ends."""
     for order, cycles in [(6, 5)] + [(60, 1)] * (target == "cpu"):

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from sparsec.diagnostics import Source
-from sparsec.driver import Options, deep_recursion, parse_source
+from sparsec.driver import Options, deep_recursion, parse_source, read_source
 from sparsec.ir.loop import Ballot, Barrier, Instruction, Kernel, Shuffle, ShuffleMode
 from sparsec.ir.node import Form, find
 from sparsec.ir.printer import format_program
@@ -44,7 +43,7 @@ def registered(monkeypatch):
 
 
 def lowered(sample, target):
-    program, _ = parse_source(Source(sample, (SAMPLES / f"{sample}.spec").read_text()), Options())
+    program, _ = parse_source(read_source(SAMPLES / f"{sample}.spec"), Options())
     plan = plan_pipeline(None, target.backend, complete=True, may_bind=False)
     with deep_recursion():
         *_, last = run_passes(plan, replace(program, target=target), Observer())

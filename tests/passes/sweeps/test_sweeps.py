@@ -8,10 +8,12 @@ from scipy.linalg import solve_triangular
 import sparsec
 from sparsec.diagnostics import Error, Source, SparsecWarning
 from sparsec.driver import Options, compile_source
+from sparsec.ir.control import ForLoop
 from sparsec.ir.loop import Kernel, Search
 from sparsec.ir.node import find
-from tests.support import SAMPLES, SERIAL, dense, random_csr
+from tests.support import SAMPLES, dense, random_csr
 
+IN_ORDER = "sweeps{together=false}"
 ORDER = 13
 MATRIX = scipy.sparse.csr_array(random_csr(ORDER, ORDER, 0.3) + 6 * scipy.sparse.eye_array(ORDER))
 FULL, RIGHT = MATRIX.toarray(), np.random.default_rng(0).normal(size=ORDER)
@@ -57,12 +59,12 @@ kernel factors(A: f64[N, N] csr) -> (F: f64[N, N] csr, G: f64[N, N] csr, C: f64[
 def swept(spec):
     """The run of the pass alone."""
     source = Source("test.spec", spec)
-    return compile_source(source, Options("cpu", pipeline="sweeps"), complete=False).runs[0]
+    return compile_source(source, Options("cpu", pipeline=IN_ORDER), complete=False).runs[0]
 
 
 def test_solves_and_relaxations():
     order = np.random.default_rng(1).permutation(ORDER).astype(np.int32)
-    x, y, z, w, g = sparsec.compile(SOLVES, "cpu", pipeline=SERIAL)(MATRIX, right := RIGHT.copy(), order)
+    x, y, z, w, g = sparsec.compile(SOLVES, "cpu", pipeline=IN_ORDER)(MATRIX, right := RIGHT.copy(), order)
     np.testing.assert_array_equal(right, RIGHT)
     np.testing.assert_allclose(x, solve_triangular(FULL, RIGHT, lower=True))
     np.testing.assert_allclose(y, solve_triangular(FULL, RIGHT))
@@ -77,7 +79,7 @@ def test_solves_and_relaxations():
 
 
 def test_incomplete_factors_keep_the_pattern():
-    by_columns, by_steps, cholesky = map(dense, sparsec.compile(FACTORS, "cpu", pipeline=SERIAL)(MATRIX))
+    by_columns, by_steps, cholesky = map(dense, sparsec.compile(FACTORS, "cpu", pipeline=IN_ORDER)(MATRIX))
     for factors in by_columns, by_steps:
         product = (np.tril(factors, -1) + np.eye(ORDER)) @ np.triu(factors)
         np.testing.assert_allclose(product * (FULL != 0), FULL, atol=1e-12)
@@ -89,7 +91,7 @@ def test_incomplete_factors_keep_the_pattern():
 @pytest.mark.parametrize("spec", [SOLVES, FACTORS], ids=["solves", "factors"])
 def test_each_loop_is_one_kernel_that_costs_its_entries(spec):
     run = swept(spec)
-    assert all(remark.applied and "while" not in remark.text for remark in run.remarks)
+    assert not find(run.after, ForLoop)
     assert run.costs and not any("N * N" in cost for cost in run.costs.values())
 
 
@@ -101,7 +103,7 @@ def test_a_solve_searches_for_nothing_in_its_turns():
 
 def test_a_hub_costs_its_entries():
     """Each row of an arrow meets the first, which is as long as the matrix."""
-    factor = sparsec.compile(SAMPLES / "ilu0.spec", "sim")
+    factor = sparsec.compile(SAMPLES / "ilu0.spec", "sim", pipeline=IN_ORDER)
 
     def work(order):
         arrow = 4 * order * np.eye(order)
@@ -126,7 +128,9 @@ def test_right_sides_read_old_values():
       }
     }"""
     rng = np.random.default_rng(0)
-    kernel = sparsec.compile(spec, "cpu", pipeline="sweeps{most-work=1000000},sparsification,sparse-vectorization")
+    kernel = sparsec.compile(
+        spec, "cpu", pipeline="sweeps{together=false most-work=1000000},sparsification,sparse-vectorization"
+    )
     for width in 3, 19:
         rows, vector = rng.uniform(1, 2, (4, width)).astype("f4"), rng.uniform(1, 2, width).astype("f4")
         corners = rng.integers(0, 3, (3, 3), dtype="i4")
@@ -147,7 +151,7 @@ def test_long_sums_stay_accurate():
       for k in range(2) { s[k] = sum(e: v[e] + s[0] * 0); t[c[e]] += v[e] * k }
     }"""
     count = 1 << 20
-    kernel = sparsec.compile(spec, "cpu", pipeline=f"sweeps{{most-work={8 * count}}},sparsification")
+    kernel = sparsec.compile(spec, "cpu", pipeline=f"sweeps{{together=false most-work={8 * count}}},sparsification")
     s, t = kernel(np.full(count, 0.1, "f4"), np.zeros(count, "i4"))
     np.testing.assert_allclose([*s, t[0]], 0.1 * count, rtol=1e-4)
 
@@ -170,8 +174,8 @@ def test_loops_that_data_ends():
         root[max(a, b)] = min(a, b)
       }
     }"""
-    assert all(remark.applied for remark in swept(spec).remarks)
-    kernel, order = sparsec.compile(spec, "cpu", pipeline=SERIAL), 4000
+    assert sum("is one kernel" in remark.text for remark in swept(spec).remarks) == 2
+    kernel, order = sparsec.compile(spec, "cpu", pipeline=IN_ORDER), 4000
     path = scipy.sparse.eye_array(order, k=1, dtype=bool, format="csr")
     chain = np.arange(order - 1, 0, -1, dtype="i4")
     ends = np.r_[chain, np.full(order, order - 1, "i4")], np.r_[chain - 1, np.zeros(order, "i4")]
@@ -192,7 +196,7 @@ def test_the_first_fault_stops_a_sweep():
         x[i] += sum(j: A[i, j] * x[p[j]] where j <= i)
       }
     }"""
-    kernel, right = sparsec.compile(spec, "cpu", pipeline=SERIAL), RIGHT.copy()
+    kernel, right = sparsec.compile(spec, "cpu", pipeline=IN_ORDER), RIGHT.copy()
     places = np.arange(ORDER, dtype="i4")
     kernel(MATRIX, right, places, ORDER)
     with pytest.raises(Error, match=f"k of A is {ORDER} at"):
@@ -209,7 +213,7 @@ def test_sizes_choose_between_a_sweep_and_threads():
       Y[i, j] = 0
       for i in range(1, M) { Y[i, j] = Y[i - 1, j] + X[i, j] }
     }"""
-    kernel = sparsec.compile(spec, "sim", pipeline="sweeps{most-work=8},sparsification")
+    kernel = sparsec.compile(spec, "sim", pipeline="sweeps{together=false most-work=8},sparsification")
     for width, is_swept in (4, True), (16, False):
         rows, results = np.ones((12, width)), []
         launches = sparsec.profile(lambda: results.append(kernel(rows)))["launches"]  # noqa: B023

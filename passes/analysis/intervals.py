@@ -149,6 +149,8 @@ def _applied(op: BinaryOp, left: Interval, right: Interval, of: DType) -> Interv
             return Interval(max(left.lowest, 0) // max(right.highest, 1), max(left.highest, 0) // max(right.lowest, 1))
         case BinaryOp.MOD:
             return Interval(0, max(min(left.highest, right.highest - 1), 0))
+        case BinaryOp.REMAINDER:
+            return Interval(min(right.lowest + 1, 0), max(right.highest - 1, 0))
         case BinaryOp.AND if natural := [side.highest for side in (left, right) if side.lowest >= 0]:
             return Interval(0, min(natural))
         case BinaryOp.OR | BinaryOp.XOR if left.lowest >= 0 and right.lowest >= 0:

@@ -11,7 +11,16 @@ from collections.abc import Callable
 
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import children, find, substitute
-from sparsec.ir.presence import Equation, Holds, Leaf, Logic, deciding_operands, is_always_present, present
+from sparsec.ir.presence import (
+    Equation,
+    Holds,
+    Leaf,
+    Logic,
+    deciding_operands,
+    is_always_present,
+    is_positive_literal,
+    present,
+)
 from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, UnaryOp, all_of, any_of, equal
 from sparsec.ir.tensor import Access, Assign, Reduction, Stored, Where
 from sparsec.ir.types import Kind
@@ -76,7 +85,7 @@ def zeros_matter(part: Expr, within: Assign) -> bool:
             return shows
         is_blind = isinstance(expr, Unary) and expr.op in (UnaryOp.EXP, UnaryOp.ABS)
         shows &= _is_inexact(expr) and not is_blind and not (isinstance(expr, Reduction) and expr.monoid is Monoid.SUM)
-        divisor = expr.right if isinstance(expr, Binary) and expr.op is BinaryOp.DIV else None
+        divisor = _divisor(expr)
         return any(sign_shows(each, shows or each == divisor) for each in children(expr) if isinstance(each, Expr))
 
     is_complex = any(each.type.element.kind is Kind.COMPLEX for each in find(within.value, Expr))
@@ -124,11 +133,21 @@ def _flips_sign(operation: Unary | Binary) -> bool:
     return _is_inexact(operation) and (scale.real <= 0 or scale.imag != 0)
 
 
+def _divisor(expr: Expr) -> Expr | None:
+    """The operand that may turn a zero into an infinity of its sign."""
+    match expr:
+        case Binary(BinaryOp.DIV, _, divisor):
+            return divisor
+        case Binary(BinaryOp.POW, base, exponent) if not is_positive_literal(exponent):
+            return base
+    return None
+
+
 def _sign_shows(operand: Expr, expr: Expr, in_expr: bool) -> bool:
     """Whether a result can tell -0 from +0 in an operand."""
+    if operand == _divisor(expr):
+        return True
     match expr:
-        case Binary(BinaryOp.DIV, _, divisor) if operand == divisor:
-            return True
         case Binary(BinaryOp.ADD | BinaryOp.SUB) | Reduction(Monoid.SUM):
             return False
     return in_expr and _is_inexact(expr)

@@ -42,6 +42,8 @@ def range_of(expr: Expr, among: Reduction) -> Range:
         case Unary(UnaryOp.EXP, operand):
             inner = range_of(operand, among)
             return Range(float(inner.lowest >= 0), 1 if inner.highest <= 0 else math.inf, float(inner.peak >= 0))
+        case Unary(UnaryOp.SIGMOID):
+            return Range(0, 1)
     return Range()
 
 

@@ -17,7 +17,20 @@ import numpy as np
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import children
 from sparsec.ir.presence import Equation, Holds, Leaf, Logic, is_always_present, present
-from sparsec.ir.scalar import ON_INTEGERS, TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, UnaryOp, equal
+from sparsec.ir.scalar import (
+    COSTLY_OPS,
+    ON_INTEGERS,
+    TRUE,
+    Binary,
+    BinaryOp,
+    Cast,
+    Const,
+    Expr,
+    Select,
+    Unary,
+    UnaryOp,
+    equal,
+)
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import required, visited_support
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Stored, Where, ZeroFilled
@@ -33,16 +46,26 @@ _UNARY: Mapping[UnaryOp, Callable[[Array], Any]] = {
     UnaryOp.EXP: np.exp,
     UnaryOp.LOG: np.log,
     UnaryOp.TANH: np.tanh,
+    **dict.fromkeys((UnaryOp.ERF, UnaryOp.SIN, UnaryOp.LOG1P, UnaryOp.EXPM1), np.positive),  # Known only at 0.
+    UnaryOp.COS: np.ones_like,
+    UnaryOp.SIGMOID: lambda x: np.full_like(x, 0.5),
+    UnaryOp.FLOOR: np.floor,
+    UnaryOp.CEIL: np.ceil,
+    UnaryOp.SIGN: np.sign,
+    UnaryOp.IMAG: np.imag,
+    UnaryOp.ISNAN: np.isnan,
     UnaryOp.RELU: lambda x: np.maximum(x, np.zeros_like(x)),
     UnaryOp.CONJ: np.conj,
 }
 _BINARY: Mapping[BinaryOp, Callable[[Array, Array], Any]] = {
     **ON_INTEGERS,
     BinaryOp.DIV: np.divide,
+    BinaryOp.QUOTIENT: np.floor_divide,
+    BinaryOp.REMAINDER: np.remainder,
+    BinaryOp.POW: lambda x, y: np.power(x, np.maximum(y, 0) if y.dtype.kind == "i" else y),
     BinaryOp.MIN: np.minimum,
     BinaryOp.MAX: np.maximum,
 }
-_EXACT_AT: Mapping[UnaryOp | BinaryOp, int] = {UnaryOp.EXP: 0, UnaryOp.LOG: 1, UnaryOp.TANH: 0}
 _ARRAYS = Logic[Array](
     lambda parts: reduce(np.logical_and, parts, np.ones((), bool)),
     lambda parts: reduce(np.logical_or, parts, np.zeros((), bool)),
@@ -226,13 +249,13 @@ def _facts(known: Array, value: Array, absent: Array, dtype: DType) -> Facts:
 
 def _is_exact(op: UnaryOp | BinaryOp, operands: list[Array]) -> Array | bool:
     """Where NumPy gives the bits that a kernel would. Each has its own formulas for what IEEE 754 leaves open."""
-    if op in _EXACT_AT:
-        return np.asarray(operands[0] == _EXACT_AT[op])
+    if op in COSTLY_OPS and operands[0].dtype.kind != "i":
+        return np.asarray(operands[0] == int(op is UnaryOp.LOG))
     if operands[0].dtype.kind != "c":
         return True
     if op is BinaryOp.MUL:
         return np.asarray((operands[0].imag == 0) | (operands[1].imag == 0))
-    return np.asarray(operands[0] == 0) if op in (BinaryOp.DIV, UnaryOp.ABS, UnaryOp.SQRT) else True
+    return np.asarray(operands[0] == 0) if op in (BinaryOp.DIV, UnaryOp.ABS, UnaryOp.SQRT, UnaryOp.SIGN) else True
 
 
 def _applied(expr: Unary | Binary | Cast | Select | Where | ZeroFilled, operands: list[Facts], absent: Array) -> Facts:

@@ -24,7 +24,7 @@ from sparsec.ir.loop import (
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, Tree, find, map_children, rewrite, walk
-from sparsec.ir.scalar import ONE, Cast, Const, Unary, UnaryOp, Var
+from sparsec.ir.scalar import ONE, Cast, Const, Var, costly_parts
 from sparsec.ir.steps import Steps
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
@@ -300,9 +300,9 @@ def _has_uneven_lanes(loop: For) -> bool:
 
 def _is_costly(loop: For) -> bool:
     """Whether the lanes evaluate a function that takes many instructions."""
-    strides, costly = Strides(loop), (UnaryOp.EXP, UnaryOp.LOG, UnaryOp.TANH)
+    strides = Strides(loop)
     innermost = tuple(each for each in find(loop, For) if not find(each.body, For))
-    return any(each.op in costly and strides.changes(each) for each in find(innermost, Unary))
+    return any(map(strides.changes, costly_parts(innermost)))
 
 
 def _widest_element(loop: For) -> DType:

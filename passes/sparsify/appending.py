@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 from sparsec.ir.loop import Body, CoIterate, For, If, Iterations, Let, LevelWalk, Load, Lookup, Range, Set, Stmt, Store
 from sparsec.ir.node import Node, Tree, find, rewrite
-from sparsec.ir.scalar import TRUE, BinaryOp, Const, Expr, Unary, UnaryOp, Var, cast, chained, minimum
+from sparsec.ir.scalar import TRUE, BinaryOp, Const, Expr, Var, cast, chained, costly_parts, minimum
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX
 from sparsec.passes.analysis.nests import has_loops
@@ -25,7 +25,6 @@ from sparsec.passes.schedule.predication import is_harmless
 from sparsec.passes.schedule.vectorize import obstacle, vectorized
 
 OVERRUN = 8
-_COSTLY = UnaryOp.EXP, UnaryOp.LOG, UnaryOp.TANH
 
 
 @dataclass(frozen=True)
@@ -107,5 +106,5 @@ def without_branches(body: Body, names: Names) -> Body:
 
 
 def _is_cheap(statement: Stmt) -> bool:
-    is_costly = any(each.op in _COSTLY for each in find(statement, Unary))
+    is_costly = bool(costly_parts(statement))
     return isinstance(statement, Let) and is_harmless(statement) and not is_costly and not find(statement, Lookup)

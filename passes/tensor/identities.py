@@ -29,7 +29,7 @@ _ON_REALS = {
     BinaryOp.DIV: operator.truediv,
 }
 _INVOLUTIONS = UnaryOp.NEG, UnaryOp.NOT, UnaryOp.CONJ
-_IDEMPOTENT = UnaryOp.ABS, UnaryOp.RELU
+_IDEMPOTENT = UnaryOp.ABS, UnaryOp.RELU, UnaryOp.FLOOR, UnaryOp.CEIL
 
 
 def simplified(node: Node) -> Node:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from sparsec.codegen.formulas import complex_numbers, elementary, halves, ranks
-from sparsec.codegen.formulas.bits import MultiplyAdd, bits_of, convert, from_bits
+from sparsec.codegen.formulas import complex_numbers, elementary, halves, integers, powers, ranks, trigonometry
+from sparsec.codegen.formulas.bits import MultiplyAdd, ProductError, Rarely, bits_of, convert, from_bits, is_nan
 from sparsec.codegen.formulas.complex_numbers import Complex, Part
 from sparsec.codegen.llvm import Function, Register, Value, flattened, llvm_type, overload, typed, untyped
 from sparsec.ir.loop import Bitcast, Broadcast, Exact, Extract, Horizontal, Offset, Pack
@@ -55,7 +55,19 @@ _ON_INTEGERS = {
     BinaryOp.EQ: "icmp eq",
     BinaryOp.NE: "icmp ne",
 }
-_ELEMENTARY = {UnaryOp.EXP: elementary.exp, UnaryOp.LOG: elementary.log, UnaryOp.TANH: elementary.tanh}
+_ELEMENTARY: dict[UnaryOp, Callable[[Expr], Expr]] = {
+    UnaryOp.EXP: elementary.exp,
+    UnaryOp.LOG: elementary.log,
+    UnaryOp.TANH: elementary.tanh,
+    UnaryOp.ERF: elementary.erf,
+    UnaryOp.SIN: trigonometry.sin,
+    UnaryOp.COS: trigonometry.cos,
+    UnaryOp.LOG1P: elementary.log1p,
+    UnaryOp.EXPM1: elementary.expm1,
+    UnaryOp.SIGMOID: elementary.sigmoid,
+    UnaryOp.SIGN: elementary.sign,
+    UnaryOp.ISNAN: is_nan,
+}
 
 
 def sign_of(of: Type) -> str:
@@ -76,6 +88,8 @@ class ArithmeticWriter:
 
     has_multiply_add = True
     has_shuffles = False
+    divides_reals_faster = False
+    """Than it does integers."""
     has_predicates = False
     """Whether an instruction can be skipped at no cost."""
 
@@ -101,6 +115,12 @@ class ArithmeticWriter:
                 return self.intrinsic("fma", self.value(left), self.value(right), self.value(addend))
             case MultiplyAdd(left, right, addend):
                 return self.value(left * right + addend)
+            case ProductError(left, right) if self.has_multiply_add:
+                return self.value(MultiplyAdd(left, right, -(left * right)))
+            case ProductError():
+                return self.expand(expr.by_halves())
+            case Rarely():
+                return self._rarely(expr)
             case Unary(op, operand):
                 return self._unary(op, self.value(operand))
             case Cast(operand, to):
@@ -125,6 +145,36 @@ class ArithmeticWriter:
 
         return self.rounded(visit(formula))
 
+    def _rarely(self, choice: Rarely) -> Value:
+        result = self._slot(choice.usual)
+        with self.function.when(self._in_any_lane(choice.condition), is_rare=True):
+            self._put(result, select(choice.condition, self.expand(choice.formula(choice.operand)), choice.usual))
+        return self._got(result)
+
+    def _integer_power(self, base: Value, exponent: Value) -> Value:
+        total, square, bits = map(self._slot, (constant(1, base.type), base, exponent))
+        with self.function.loop(lambda: self._in_any_lane(self._got(bits) > 0), may_unroll=False):
+            factor, left = self._got(square), self._got(bits)
+            self._put(total, self._got(total) * select(unequal(left & 1, 0), factor, 1))
+            self._put(square, factor * factor)
+            self._put(bits, left >> 1)
+        return self._got(total)
+
+    def _in_any_lane(self, condition: Expr) -> Value:
+        return self.value(Horizontal(Monoid.ANY, condition) if condition.type.lanes > 1 else condition)
+
+    def _slot(self, initial: Expr) -> Register:
+        """The address of a value that changes, with that value's type."""
+        slot = Register(self.function.alloca("slot", llvm_type(initial.type)), initial.type)
+        self._put(slot, initial)
+        return slot
+
+    def _put(self, slot: Register, value: Expr) -> None:
+        self.function.do(f"store {typed(self.value(value))}, {slot.name}")
+
+    def _got(self, slot: Register) -> Value:
+        return self.function.compute(slot.type, f"load {llvm_type(slot.type)}, {slot.name}")
+
     def rounded(self, value: Value) -> Value:
         """From here on, a sum takes in the value's own bits, even if it is a product."""
         self._factors.pop(value, None)
@@ -138,6 +188,12 @@ class ArithmeticWriter:
         if element in HALF_TYPES:
             wide = Binary(op, convert(left, DType.F32), convert(right, DType.F32))
             return self.value(convert(wide, node.type.element))
+        if op is BinaryOp.POW:
+            formula = powers.power(left, right)
+            return self.expand(formula) if formula else self._integer_power(left, right)
+        if op in (BinaryOp.QUOTIENT, BinaryOp.REMAINDER):
+            divide = integers.quotient if op is BinaryOp.QUOTIENT else integers.remainder
+            return self.expand(divide(left, right, self.divides_reals_faster))
         if element.kind <= Kind.INTEGER:
             return self._on_integers(op, left, right)
         if op in (BinaryOp.MIN, BinaryOp.MAX):
@@ -218,7 +274,7 @@ class ArithmeticWriter:
         if element.kind is Kind.COMPLEX:
             return self.expand(complex_numbers.unary(op, x))
         if element in HALF_TYPES:
-            return self.value(convert(Unary(op, convert(x, DType.F32)), element))
+            return self.value(convert(Unary(op, convert(x, DType.F32)), Unary(op, x).type.element))
         if op is UnaryOp.CONJ:
             return x
         if op in _ELEMENTARY:
@@ -229,7 +285,7 @@ class ArithmeticWriter:
             return self._unary_on_integers(op, x)
         if op is UnaryOp.NEG:
             return self._negated(x)
-        return self.intrinsic({UnaryOp.ABS: "fabs", UnaryOp.SQRT: "sqrt"}[op], x)
+        return self.intrinsic("fabs" if op is UnaryOp.ABS else op.value, x)  # Also sqrt, floor and ceil.
 
     def _negated(self, x: Value) -> Value:
         result = self.function.compute(x.type, f"fneg {typed(x)}")

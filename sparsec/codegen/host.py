@@ -43,7 +43,7 @@ _SPINS_A_YIELD = 256
 
 
 class HostWriter(KernelWriter):
-    has_shuffles = True
+    has_shuffles = divides_reals_faster = True
 
     def __init__(self, kernel: Kernel, symbol: str, target: Target) -> None:
         host = host_machine()

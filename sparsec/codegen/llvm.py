@@ -173,12 +173,12 @@ class Function:
         self.do(f"br {typed(condition)}, label {if_true}, label {if_false}{weights}")
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Value, is_rare: bool = False) -> Iterator[None]:
         if isinstance(condition, Const) and condition.value:
             yield
             return
         then, after = self.fresh("then"), self.fresh("after")
-        self.branch(condition, then, after)
+        self.branch(condition, then, after, is_rare)
         self.start(then)
         yield
         self.do(f"br label {after}")

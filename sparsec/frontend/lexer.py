@@ -30,8 +30,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _HABITS = {
-    "**": "there is no power operator: write x * x, sqrt(x) or exp(b * log(a))",
-    "^": "there is no power operator: write x * x, sqrt(x) or exp(b * log(a))",
+    "^": "write a ** b for a power, and a != b for an exclusive or",
     "@": "write a product with its indices, as in y[i] = A[i, j] * x[j]",
     "&&": "write and",
     "&": "write and",
@@ -39,7 +38,7 @@ _HABITS = {
     "|": "write or",
     "!": "write not",
     "~": "write not",
-    "%": "write mod",
+    "%": "write a mod b",
     "?": "write select(c, a, b)",
     "if": "write e where c, or select(c, a, b)",
     "for": "there are no loops over indices: a statement covers every value of its indices",

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from sparsec.diagnostics import error_at
 from sparsec.frontend import limits
 from sparsec.frontend.extents import extent_of
+from sparsec.frontend.operators import lower_division, lower_power
 from sparsec.frontend.polynomials import Polynomial
 from sparsec.frontend.promotion import LOGIC, Demand, Promotion, joined
 from sparsec.frontend.ranks import lower_key, lower_topk
@@ -102,20 +103,26 @@ class Lowering:
         if op in ("argmin", "argmax"):
             return INDEX
         demand = self.types.demand(term)
-        if demand.is_exact or op in ("floordiv", "mod"):
+        if op in ("floordiv", "mod"):
+            return dtype if dtype.kind is Kind.INTEGER and demand.has_data and not demand.has_indices else INDEX
+        if demand.is_exact:
             return INDEX
+        if op == "pow" and dtype is DType.F32 and self.types.demand(term.parts[1]).is_exact:
+            return DType.F64  # An f32 would lose a large index's parity.
         if op == "/" and joined(map(self.types.demand, term.parts)).is_exact:
             return DType.F64
         if op == "sum" and self.types.demand(term.parts[0]).kind is Kind.BOOL:
             return DType.I64
-        if op in ("min", "max", "relu"):
+        if op == "erf" and demand.kind is Kind.COMPLEX:
+            raise error_at(term.span, "erf does not apply to complex numbers", "take real(e), imag(e) or abs(e)")
+        if op in ("min", "max", "relu", "floor", "ceil", "erf"):
             self.require_order(term, op, demand)
             return dtype.real
         return dtype
 
     def require_order(self, term: Term, op: str, demand: Demand) -> None:
         if demand.kind is Kind.COMPLEX:
-            hint = "take abs(e), or the real part with f64(e)"
+            hint = "take abs(e), or the real part with real(e)"
             raise error_at(term.span, f"complex numbers have no order, so {op} does not apply to them", hint)
 
     def _leaf(self, term: Name | Element) -> Expr:
@@ -135,7 +142,9 @@ class Lowering:
             inner = self.value(first, self.types.casting_type(first, TYPES[op]))
             return cast(converted(inner, TYPES[op]), dtype)
         if op in ("floordiv", "mod"):
-            return Arithmetic(self.scope, self.indices).polynomial(term).expr
+            return lower_division(self, term, dtype)
+        if op == "pow":
+            return lower_power(self, term, dtype)
         if op == "select":
             return self._select(term, dtype)
         if op in ("min", "max"):
@@ -143,10 +152,14 @@ class Lowering:
             return Binary(BinaryOp(op), left, right, span=span)
         if len(term.operands) == 2:
             return Binary(BinaryOp(op), self.value(first, dtype), self.value(term.operands[1], dtype), span=span)
-        if op == "conj" and dtype.kind is not Kind.COMPLEX:
+        if (op == "conj" and dtype.kind < Kind.COMPLEX) or (op in ("floor", "ceil") and dtype.kind < Kind.REAL):
             return self.value(first, dtype)
-        is_complex = op == "abs" and self.types.demand(first).kind is Kind.COMPLEX
+        is_complex = op in ("abs", "real", "imag") and self.types.demand(first).kind is Kind.COMPLEX
         operand = self.value(first, _COMPLEX_OF[dtype.real] if is_complex else dtype)
+        if op == "real":
+            return cast(cast(operand, dtype.real), dtype)
+        if op == "imag":
+            operand = cast(operand, _COMPLEX_OF[dtype.real])
         return cast(Unary(UnaryOp(op), operand, span=span), dtype)
 
     def _select(self, term: Apply, dtype: DType) -> Expr:
@@ -189,6 +202,9 @@ class Lowering:
                 return Unary(UnaryOp.NOT, self.truth(operand), span=span)
             case Apply(_, "stored", (Element() as element,)):
                 return self._stored(term, element)
+            case Apply(span, "isnan", (operand,)):
+                dtype = self.types.computing_type(self.types.demand(operand) | Demand(Kind.REAL))
+                return Unary(UnaryOp.ISNAN, self.value(operand, dtype), span=span)
             case Apply(_, "topk"):
                 return lower_topk(self, term)
             case Apply(_, "bool", (operand,)):

@@ -27,7 +27,7 @@ from sparsec.ir.monoids import Monoid
 from sparsec.ir.scalar import Number
 from sparsec.ir.types import DType, Kind
 
-LOGIC = ("and", "or", "not", "stored", "topk", *COMPARISONS)
+LOGIC = ("and", "or", "not", "stored", "topk", "isnan", *COMPARISONS)
 
 
 @dataclass(frozen=True)
@@ -112,9 +112,23 @@ class Promotion:
         inner = joined(map(self.demand, term.operands[term.op == "select" :]))
         if term.op in ("*", "min", "max", "select"):
             return inner
-        if term.op == "abs" and inner.kind is Kind.COMPLEX:
+        if term.op in ("abs", "real", "imag") and inner.kind is Kind.COMPLEX:
             return replace(inner, kind=Kind.REAL)
-        return inner | Demand(Kind.REAL if term.op in ("/", *MATH_FUNCTIONS) else Kind.INTEGER)
+        if term.op == "pow":  # Powers of indices soon outgrow an i64, so among reals they are not exact arithmetic.
+            kind = Kind.INTEGER if self._is_natural(term.operands[1]) else Kind.REAL
+            return inner | Demand(kind, has_data=not is_square(term))
+        return inner | Demand(Kind.REAL if term.op in ("/", "imag", *MATH_FUNCTIONS) else Kind.INTEGER)
+
+    def _is_natural(self, term: Term) -> bool:
+        """Whether its form shows that it is not negative."""
+        match term:
+            case Literal(_, int(value)):
+                return value >= 0
+            case Name(_, name):
+                return not self._scope.scalar(name)
+            case Apply(_, "+" | "*" | "floordiv" | "mod" | "min" | "max" | "pow", operands):
+                return all(map(self._is_natural, operands))
+        return False
 
     def computing_type(self, demand: Demand) -> DType:
         if demand.kind is Kind.BOOL:
@@ -159,6 +173,10 @@ def as_integers(term: Term, scope: Scope) -> Term:
         case Fold(_, monoid, _, body, finds_place=False) if monoid not in (Monoid.ANY, Monoid.ALL):
             return replace(term, body=as_integers(body, scope))
     return term
+
+
+def is_square(power: Apply) -> bool:
+    return isinstance(exponent := power.operands[1], Literal) and exponent.value == 2
 
 
 def _literal_demand(value: Number) -> Demand:

@@ -14,11 +14,12 @@ from sparsec.frontend.polynomials import Polynomial
 from sparsec.frontend.symbols import Scope
 from sparsec.frontend.syntax import Apply, Literal, Name, Term
 from sparsec.ir.notation import format_expr
-from sparsec.ir.scalar import ZERO, Binary, BinaryOp, Expr, any_of, binary, equal, product
+from sparsec.ir.scalar import ZERO, Binary, BinaryOp, Expr, any_of, equal, product
 from sparsec.ir.steps import Check
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.tensor import Index, free_indices
 
+HIGHEST_DEGREE = 8
 _RANGE_HINT = "shrink the index's range, or clamp the subscript with min and max; a where does not narrow the range"
 
 
@@ -63,6 +64,11 @@ class Arithmetic:
                 return self.polynomial(left) - self.polynomial(right)
             case Apply(_, "*", (left, right)):
                 return self.polynomial(left) * self.polynomial(right)
+            case Apply(_, "pow", (base, Literal(_, int(count)))) if 0 <= count <= HIGHEST_DEGREE:
+                factor, total = self.polynomial(base), Polynomial.of(1)
+                for _ in range(count):
+                    total = (total * factor).checked(term.span)
+                return total
             case Apply(_, "min" | "max" as op, (left, right)):
                 return _extreme(BinaryOp(op), self.polynomial(left), self.polynomial(right))
             case Apply(_, "/" | "floordiv" | "mod" as op, (left, right)):
@@ -78,10 +84,14 @@ class Arithmetic:
             raise error_at(left.span, "a subscript must be an integer, but / gives a real", "write floordiv")
         low, _ = _bounds(dividend, left.span)
         self._require(divisor - 1, right.span, f"the divisor {right.text} is {{}}, and must be positive", divisor)
-        self._require(
-            low, left.span, f"the dividend {left.text} reaches {{}}, and must not be negative", low, over=used
-        )
-        return Polynomial.of(binary(BinaryOp.MOD if op == "mod" else BinaryOp.FLOORDIV, dividend.expr, divisor.expr))
+        # Whole divisors lift a dividend that is sure to go below zero, as in `(i - 1) mod N`.
+        is_lifted = op != "/" and not _is_proved(low, used) and _is_proved(low * -1, used)
+        lift = low * -1 if is_lifted else Polynomial.of(0)
+        if not is_lifted:
+            message = f"the dividend {left.text} reaches {{}}, and must not be negative"
+            self._require(low, left.span, message, low, over=used)
+        lifted = (dividend + lift * divisor).checked(left.span).expr
+        return Polynomial.of(lifted % divisor.expr) if op == "mod" else Polynomial.of(lifted // divisor.expr) - lift
 
     def _require(
         self,

@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 
 from sparsec.frontend.polynomials import Polynomial
+from sparsec.frontend.size_arithmetic import HIGHEST_DEGREE
 from sparsec.frontend.symbols import Scope
 from sparsec.frontend.syntax import Apply, Literal, Name, Term
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import find, walk
-from sparsec.ir.scalar import Binary, BinaryOp, Cast, Const, Expr, Select, Var, all_of, cast, equal
+from sparsec.ir.scalar import KERNEL_OPS, Binary, BinaryOp, Cast, Const, Expr, Select, Var, all_of, cast, equal
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.subscripts import RangeCheck, clamped
 from sparsec.ir.tensor import Access, Index, free_indices
@@ -30,6 +31,8 @@ def is_affine(term: Term, scope: Scope, indices: Collection[str]) -> bool:
             return True
         case Name(_, name):
             return name in indices or not scope.scalar(name)
+        case Apply(_, "pow", (base, Literal(_, int(count)))) if 0 <= count <= HIGHEST_DEGREE:
+            return is_affine(base, scope, indices) and not any(map(base.mentions, indices))
         case Apply(_, op, operands) if op in _ARITHMETIC and all(is_affine(at, scope, indices) for at in operands):
             moves = [any(map(operand.mentions, indices)) for operand in operands]
             return not (all(moves) if op == "*" else op in ("floordiv", "mod") and moves[1])
@@ -75,6 +78,10 @@ def counter_range(start: Expr, stop: Expr, step: Expr, scope: Scope) -> tuple[Ex
     return lows[0].expr if lows else None, highs[0].expr if highs else None
 
 
+def is_never_negative(value: Expr, scope: Scope) -> bool:
+    return value.type is INDEX and any(low.is_never_negative for low in _bounds(value, scope)[0])
+
+
 def _is_within(subscript: Expr, size: Polynomial, scope: Scope, *known: Polynomial) -> bool:
     """`known` are not negative, and nor is the last value of an index that has one."""
     slacks = [Polynomial.of(0), *known, *(Polynomial.of(index.extent) - 1 for index in free_indices(subscript))]
@@ -103,6 +110,8 @@ def _bounds(value: Expr, scope: Scope) -> Bounds:
         case Access(tensor) if tensor.name in scope.counters:
             low, high = ([Polynomial.of(end)] if end else [] for end in scope.counters[tensor.name])
             return low, high
+        case Binary(BinaryOp.MOD | BinaryOp.REMAINDER, _, Const(int(divisor))) if divisor > 0:
+            return [Polynomial.of(0)], [Polynomial.of(divisor - 1)]
         case Cast(operand) if operand.type is DType.BOOL:
             return [Polynomial.of(0)], [Polynomial.of(1)]
         case Cast(operand, to) if operand.type.element.kind is Kind.INTEGER and to is INDEX:
@@ -128,4 +137,5 @@ def _combined(op: BinaryOp, first: Bounds, second: Bounds, end: int) -> Iterator
 
 
 def _is_of_sizes(value: Expr) -> bool:
-    return all(isinstance(node, Const | Var | Binary) and node.type is INDEX for node in walk(value))
+    is_plain = all(isinstance(node, Const | Var | Binary) and node.type is INDEX for node in walk(value))
+    return is_plain and not any(each.op in KERNEL_OPS for each in find(value, Binary))

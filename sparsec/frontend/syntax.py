@@ -16,9 +16,11 @@ from sparsec.ir.types import ELEMENT_TYPES, DType
 Syntax = TypeVar("Syntax")
 
 TYPES = {dtype.value: dtype for dtype in ELEMENT_TYPES}
-MATH_FUNCTIONS = ("sqrt", "exp", "log", "tanh")
-ARITIES = dict.fromkeys(("abs", "relu", "conj", *MATH_FUNCTIONS, *TYPES, "stored"), 1)
-ARITIES |= {"min": 2, "max": 2, "select": 3}
+MATH_FUNCTIONS = ("sqrt", "exp", "log", "tanh", "erf", "sin", "cos", "log1p", "expm1", "sigmoid")
+"""Their values are never integers."""
+ARITIES = dict.fromkeys(("abs", "relu", "sign", "floor", "ceil", "conj", "real", "imag", *MATH_FUNCTIONS), 1)
+ARITIES |= dict.fromkeys((*TYPES, "isnan", "stored"), 1)
+ARITIES |= {"pow": 2, "floordiv": 2, "mod": 2, "min": 2, "max": 2, "select": 3}
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from dataclasses import replace
 
-from sparsec.diagnostics import SourceError, Span, did_you_mean, error_at
+from sparsec.diagnostics import SourceError, Span, error_at
 from sparsec.frontend import limits
 from sparsec.frontend.lexer import Cursor, Lexeme
-from sparsec.frontend.syntax import ARITIES, COMPARISONS, TYPES, Apply, Element, Fold, Literal, Name, Term
+from sparsec.frontend.syntax import ARITIES, COMPARISONS, Apply, Element, Fold, Literal, Name, Term
+from sparsec.frontend.unknown_functions import all_functions, hint_for_function
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.scalar import Number
 from sparsec.wording import counted
 
 _NOT, _COMPARISON, _NEGATION = 3, 4, 7
-_BINDING = {"or": 1, "and": 2, "+": 5, "-": 5, "*": 6, "/": 6, "floordiv": 6, "mod": 6}
+_BINDING = {"or": 1, "and": 2, "+": 5, "-": 5, "*": 6, "/": 6, "floordiv": 6, "mod": 6, "**": 8}
 _BINDING |= dict.fromkeys(COMPARISONS, _COMPARISON)
 _CONSTANTS: dict[str, Number] = {"inf": math.inf, "nan": math.nan, "true": True, "false": False}
 _EXACT = {"+": operator.add, "-": operator.sub, "*": operator.mul}
@@ -42,7 +44,6 @@ FOREIGN_TYPES = {
     "index": "i64",
     "i1": "bool",
 }
-_FOREIGN_FUNCTIONS = FOREIGN_TYPES | {"maximum": "max", "minimum": "min", "fabs": "abs", "ln": "log", "real": "f64"}
 
 CONTINUE_HINT = "a statement ends with its line, unless ( or [ is open"
 
@@ -57,8 +58,8 @@ def parse_term(cursor: Cursor, weakest: int = 0, depth: int = 1) -> Term:
             raise error_at(cursor.span, "comparisons do not chain", "write a < b and b < c")
         compared = binding == _COMPARISON
         span, op = cursor.span, cursor.advance().text
-        right = parse_term(cursor, binding, depth + 1)
-        left = _applied(cursor.since(left.span), op, left, right)
+        right = parse_term(cursor, _NEGATION if op == "**" else binding, depth + 1)
+        left = _applied(cursor.since(left.span), "pow" if op == "**" else op, left, right)
         limits.DEPTH.enforce(left.depth, span)
     return left
 
@@ -86,6 +87,10 @@ def _applied(span: Span, op: str, *operands: Term) -> Term:
             return _literal(span, 0 - value if isinstance(value, complex) else -value)
         case _, (Literal(_, left), Literal(_, right)) if op in _EXACT and type(left) is type(right) is int:
             return _literal(span, _EXACT[op](left, right))
+        case "pow", (Literal(_, int(base)), Literal(_, int(count))) if count >= 0:
+            if abs(base) < 2 or count * math.log2(abs(base)) < sys.float_info.max_exp - 1:
+                return _literal(span, base**count)
+            return Apply(span, op, (Literal(operands[0].span, float(base)), operands[1]))
     return Apply(span, op, operands)
 
 
@@ -118,6 +123,10 @@ def _operand(cursor: Cursor, depth: int) -> Term:
 
 def _named(cursor: Cursor, depth: int) -> Term:
     name = cursor.name("a value")
+    if cursor.token.text == "." and cursor.peek().kind is Lexeme.WORD and cursor.peek(2).text == "(":
+        function = cursor.peek().text
+        hint = hint_for_function(function) or all_functions()
+        raise error_at(name.span, f"{name.name}.{function} is not a function: there are no modules or methods", hint)
     if cursor.at_line_end or cursor.token.text not in ("[", "("):
         return name
     if cursor.token.text == "[":
@@ -127,6 +136,8 @@ def _named(cursor: Cursor, depth: int) -> Term:
         return _fold(cursor, name, depth)
     if name.name == "topk":
         return _topk(cursor, name, depth)
+    if _at_binder(cursor) and name.name not in ARITIES:
+        raise bad_call(name, ())
     operands = cursor.listed("(", lambda: parse_term(cursor, depth=depth + 1))
     if name.name in cursor.kernels and name.name not in ARITIES and name.name not in cursor.type_names:
         hint = f"give it a statement of its own, with no subscripts and no where: t = {name.name}(...)"
@@ -136,7 +147,7 @@ def _named(cursor: Cursor, depth: int) -> Term:
     if name.name == "stored" and not isinstance(operands[0], Element):
         hint = "write stored(A[i, j]); only a tensor has entries, and several combine with and, or and not"
         raise error_at(operands[0].span, "stored takes one element of a sparse tensor", hint)
-    return Apply(cursor.since(name.span), name.name, operands)
+    return _applied(cursor.since(name.span), name.name, *operands)
 
 
 def _at_binder(cursor: Cursor) -> bool:
@@ -187,11 +198,7 @@ def bad_call(callee: Name, operands: tuple[Term, ...]) -> SourceError:
         return error_at(span, f"{name} takes {counted(ARITIES[name], 'argument')}, not {len(operands)}", reduction)
     if reduction:
         return error_at(span, f"{name} needs an index to run over", reduction)
-    if name in _FOREIGN_FUNCTIONS:
-        hint = f"write {_FOREIGN_FUNCTIONS[name]}(...)"
-    elif operands and all(isinstance(operand, Name) for operand in operands):
+    hint = f"write {FOREIGN_TYPES[name]}(...)" if name in FOREIGN_TYPES else hint_for_function(name)
+    if not hint and operands and all(isinstance(operand, Name) for operand in operands):
         hint = f"subscripts go in square brackets: {name}[{', '.join(operand.text for operand in operands)}]"
-    else:
-        functions = [function for function in ARITIES if function not in TYPES]
-        hint = did_you_mean(name, functions) or f"the functions are {', '.join(functions)}"
-    return error_at(span, f"{name} is not a function", hint)
+    return error_at(span, f"{name} is not a function", hint or all_functions())

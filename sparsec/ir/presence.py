@@ -15,7 +15,10 @@ from sparsec.ir.types import INDEX
 
 T = TypeVar("T")
 
-KEEPS_ZERO = frozenset({UnaryOp.NEG, UnaryOp.ABS, UnaryOp.SQRT, UnaryOp.TANH, UnaryOp.RELU, UnaryOp.CONJ})
+KEEPS_ZERO = frozenset(
+    {UnaryOp.NEG, UnaryOp.ABS, UnaryOp.SQRT, UnaryOp.TANH, UnaryOp.RELU, UnaryOp.CONJ, UnaryOp.ERF, UnaryOp.SIN}
+    | {UnaryOp.LOG1P, UnaryOp.EXPM1, UnaryOp.FLOOR, UnaryOp.CEIL, UnaryOp.SIGN, UnaryOp.IMAG, UnaryOp.ISNAN}
+)
 
 
 @dataclass(frozen=True)
@@ -104,11 +107,17 @@ def deciding_operands(expr: Unary | Binary | Cast) -> tuple[bool, list[Expr]]:
             return True, []
         case BinaryOp.MUL | BinaryOp.AND:
             return True, variable  # A literal 0 is a stored one.
-        case BinaryOp.DIV | BinaryOp.FLOORDIV | BinaryOp.MOD:
+        case BinaryOp.DIV | BinaryOp.FLOORDIV | BinaryOp.MOD | BinaryOp.QUOTIENT | BinaryOp.REMAINDER:
             return True, [] if isinstance(expr.left, Const) else [expr.left]
+        case BinaryOp.POW:
+            return True, [expr.left] if is_positive_literal(expr.right) else []
     zeroed = [operand.value if isinstance(operand, Const) else 0 for operand in operands]
     is_nan = any(value != value for value in zeroed)
     return (True, []) if is_nan or not variable or ON_INTEGERS[expr.op](*zeroed) != 0 else (False, variable)
+
+
+def is_positive_literal(expr: Expr) -> bool:
+    return isinstance(expr, Const) and expr.value.real > 0 and not expr.value.imag
 
 
 @lru_cache(maxsize=4096)  # Each reduction asks about all those within it.

@@ -14,7 +14,7 @@ from enum import Enum
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
 
-from sparsec.ir.node import Node, unexpected
+from sparsec.ir.node import Node, Tree, unexpected, walk
 from sparsec.ir.types import INDEX, DType, Kind, Type, with_lanes
 
 Number = bool | int | float | complex
@@ -28,6 +28,17 @@ class UnaryOp(Enum):
     EXP = "exp"
     LOG = "log"
     TANH = "tanh"
+    ERF = "erf"
+    SIN = "sin"
+    COS = "cos"
+    LOG1P = "log1p"
+    EXPM1 = "expm1"
+    SIGMOID = "sigmoid"
+    FLOOR = "floor"
+    CEIL = "ceil"
+    SIGN = "sign"  # Of a complex number, its direction.
+    IMAG = "imag"  # The real part is a cast.
+    ISNAN = "isnan"
     RELU = "relu"  # Propagates NaN, as do MIN and MAX.
     CONJ = "conj"
     POPCOUNT = "popcount"
@@ -44,6 +55,9 @@ class BinaryOp(Enum):
     DIV = "/"  # Of reals and complex numbers.
     FLOORDIV = "floordiv"  # Of integers that are not negative, as is MOD.
     MOD = "mod"
+    QUOTIENT = "floor_divide"  # Of signed integers, rounded down. It is 0 for a divisor of 0, as is REMAINDER.
+    REMAINDER = "remainder"  # Has the divisor's sign.
+    POW = "power"  # An integer's exponent is not negative.
     MIN = "min"
     MAX = "max"
     AND = "and"  # Evaluates both sides.
@@ -65,6 +79,15 @@ class BinaryOp(Enum):
     @cached_property
     def is_comparison(self) -> bool:
         return self.name in ("EQ", "NE", "LT", "LE", "GT", "GE")
+
+
+COSTLY_OPS = (
+    *(UnaryOp.EXP, UnaryOp.LOG, UnaryOp.TANH, UnaryOp.ERF, UnaryOp.SIN, UnaryOp.COS),
+    *(UnaryOp.LOG1P, UnaryOp.EXPM1, UnaryOp.SIGMOID, BinaryOp.POW),
+)
+"""Each takes dozens of instructions, and its last bit is the code generator's to decide."""
+KERNEL_OPS = (BinaryOp.QUOTIENT, BinaryOp.REMAINDER, BinaryOp.POW)
+"""Integer operations that are for data: no size is made with them, and the executor does not know them."""
 
 
 def _builds(op: BinaryOp) -> Callable[[Expr, Expr | Number], Expr]:
@@ -134,7 +157,9 @@ class Unary(Expr):
         operand = self.operand.type
         if self.op is UnaryOp.ORDINAL or self.op is UnaryOp.PLACE:
             return with_lanes(DType.I32 if operand.element is DType.F32 else INDEX, operand.lanes)
-        return with_lanes(operand.element.real, operand.lanes) if self.op is UnaryOp.ABS else operand
+        if self.op is UnaryOp.ABS or self.op is UnaryOp.IMAG:
+            return with_lanes(operand.element.real, operand.lanes)
+        return with_lanes(DType.BOOL, operand.lanes) if self.op is UnaryOp.ISNAN else operand
 
 
 @dataclass(frozen=True)
@@ -230,7 +255,7 @@ def binary(op: BinaryOp, left: Expr | Number, right: Expr | Number) -> Expr:
     if not isinstance(right, Expr):
         right = constant(right, left.type)
     node = Binary(op, left, right)
-    if right.type.element.kind > Kind.INTEGER or op is BinaryOp.RANKED:
+    if right.type.element.kind > Kind.INTEGER or op is BinaryOp.RANKED or op in KERNEL_OPS:
         return node
     if isinstance(left, Const) and isinstance(right, Const):
         divides_by_zero = op in (BinaryOp.FLOORDIV, BinaryOp.MOD) and right.value == 0
@@ -299,6 +324,10 @@ def chained(op: BinaryOp, expr: Expr) -> list[Expr]:
     if isinstance(expr, Binary) and expr.op is op:
         return chained(op, expr.left) + chained(op, expr.right)
     return [expr]
+
+
+def costly_parts(tree: Tree) -> list[Expr]:
+    return [node for node in walk(tree) if isinstance(node, Unary | Binary) and node.op in COSTLY_OPS]
 
 
 def factors_of(expr: Expr) -> list[Expr]:

@@ -39,6 +39,10 @@ _OPERAND_KINDS: dict[UnaryOp | BinaryOp, tuple[Kind, ...]] = {
     **dict.fromkeys((UnaryOp.NOT, BinaryOp.AND, BinaryOp.OR, BinaryOp.XOR), _BITS),
     **dict.fromkeys((BinaryOp.FLOORDIV, BinaryOp.MOD, BinaryOp.SHL, BinaryOp.SHR), (Kind.INTEGER,)),
     **dict.fromkeys((BinaryOp.DIV, UnaryOp.SQRT, UnaryOp.EXP, UnaryOp.LOG, UnaryOp.TANH), _INEXACT),
+    **dict.fromkeys((UnaryOp.SIN, UnaryOp.COS, UnaryOp.LOG1P, UnaryOp.EXPM1, UnaryOp.SIGMOID, UnaryOp.ISNAN), _INEXACT),
+    **dict.fromkeys((UnaryOp.ERF, UnaryOp.FLOOR, UnaryOp.CEIL), (Kind.REAL,)),
+    **dict.fromkeys((BinaryOp.QUOTIENT, BinaryOp.REMAINDER), (Kind.INTEGER,)),
+    UnaryOp.IMAG: (Kind.COMPLEX,),
 }
 
 

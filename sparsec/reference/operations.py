@@ -9,6 +9,7 @@ import numpy as np
 
 from sparsec.ir.scalar import Binary, BinaryOp, UnaryOp
 from sparsec.ir.types import DType, Kind
+from sparsec.reference.functions import INEXACT, error_scale, power, power_error
 from sparsec.reference.presence import deciders, keeps_zero
 from sparsec.reference.values import (
     EXACT,
@@ -34,18 +35,22 @@ _UNARY: dict[UnaryOp, Callable[[Array], Array]] = {
     UnaryOp.ABS: np.abs,
     UnaryOp.CONJ: np.conj,
     UnaryOp.RELU: lambda value: np.maximum(value, 0),
-    UnaryOp.SQRT: np.sqrt,
-    UnaryOp.EXP: np.exp,
-    UnaryOp.LOG: np.log,
-    UnaryOp.TANH: np.tanh,
+    UnaryOp.IMAG: np.imag,
+    UnaryOp.FLOOR: np.floor,
+    UnaryOp.CEIL: np.ceil,
+    UnaryOp.SIGN: np.sign,
+    **INEXACT,
 }
-_BINARY: dict[BinaryOp, np.ufunc] = {
+_BINARY: dict[BinaryOp, Callable[[Array, Array], Array]] = {
     BinaryOp.ADD: np.add,
     BinaryOp.SUB: np.subtract,
     BinaryOp.MUL: np.multiply,
     BinaryOp.DIV: np.divide,
     BinaryOp.FLOORDIV: np.floor_divide,
     BinaryOp.MOD: np.mod,
+    BinaryOp.QUOTIENT: np.floor_divide,
+    BinaryOp.REMAINDER: np.mod,
+    BinaryOp.POW: power,
     BinaryOp.MIN: np.minimum,
     BinaryOp.MAX: np.maximum,
     BinaryOp.AND: np.minimum,
@@ -60,13 +65,15 @@ _BINARY: dict[BinaryOp, np.ufunc] = {
 
 
 def unary(op: UnaryOp, operand: Values, dtype: DType) -> Values:
+    if op is UnaryOp.ISNAN:
+        doubt = EXACT if operand.is_exact else np.asarray(np.isinf(operand.error), np.float64)
+        return operand._replace(value=np.asarray(np.isnan(operand.value)), error=doubt)
     function = _UNARY[op]
     value, error = _in_range(function(operand.value), dtype), operand.error
-    if op not in (UnaryOp.NEG, UnaryOp.NOT, UnaryOp.CONJ, UnaryOp.ABS):
+    if op not in (UnaryOp.NEG, UnaryOp.NOT, UnaryOp.CONJ, UnaryOp.ABS, UnaryOp.IMAG):
         error = _swing(op, operand, value)
-    if op in (UnaryOp.SQRT, UnaryOp.EXP, UnaryOp.LOG, UnaryOp.TANH) or value.dtype != operand.value.dtype:
-        # A complex logarithm near 1 keeps the absolute error of its modulus.
-        size = magnitude(value) + (op is UnaryOp.LOG and dtype.kind is Kind.COMPLEX)
+    if op in INEXACT or (operand.value.dtype.kind == "c" and op in (UnaryOp.ABS, UnaryOp.SIGN)):
+        size = error_scale(op, operand.value, value)
         error = settled(value, error + rounding(size, dtype, _FUNCTION_ULPS), error)
     if op in (UnaryOp.NEG, UnaryOp.CONJ):
         value = masked(operand.present, value)  # What is absent has no sign.
@@ -82,6 +89,8 @@ def _swing(op: UnaryOp, operand: Values, value: Array) -> Array:
     if op is UnaryOp.SQRT and not is_complex:
         ends[1] = np.where(operand.value >= 0, np.maximum(ends[1], 0), ends[1])
     swings = [distance(_UNARY[op](end), _UNARY[op](operand.value)) for end in ends]
+    if op in (UnaryOp.SIN, UnaryOp.COS):  # A crest may lie between the ends.
+        swings.append(operand.error)
     return masked(operand.error > 0, np.asarray(reduce(np.maximum, swings)))
 
 
@@ -108,6 +117,10 @@ def binary(expr: Binary, left: Values, right: Values) -> Values:
     elif op in (BinaryOp.MIN, BinaryOp.MAX, BinaryOp.AND, BinaryOp.OR):
         low, high = (_BINARY[op](*ends) for ends in zip(interval(left), interval(right), strict=True))
         error = EXACT if left.is_exact and right.is_exact else error_within(value, low, high)
+    elif op is BinaryOp.POW:
+        error = power_error(left, right, value, dtype, _FUNCTION_ULPS)
+    elif op in (BinaryOp.QUOTIENT, BinaryOp.REMAINDER):
+        error = np.where(left.error + right.error > 0, np.inf, 0)
     else:
         error = _arithmetic_error(op, left, right, value, dtype)
     needs_all, places = deciders(expr)

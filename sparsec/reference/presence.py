@@ -34,7 +34,7 @@ _UNITING: dict[BinaryOp, Callable[[Any, Any], Any]] = {
 
 
 def keeps_zero(op: UnaryOp) -> bool:
-    return op not in (UnaryOp.EXP, UnaryOp.LOG, UnaryOp.NOT, UnaryOp.PLACE)
+    return op not in (UnaryOp.EXP, UnaryOp.LOG, UnaryOp.COS, UnaryOp.SIGMOID, UnaryOp.NOT, UnaryOp.PLACE)
 
 
 def deciders(expr: Binary) -> tuple[bool, list[int]]:
@@ -43,7 +43,10 @@ def deciders(expr: Binary) -> tuple[bool, list[int]]:
     places = [place for place, operand in enumerate(operands) if not isinstance(operand, Const)]
     if expr.op in (BinaryOp.MUL, BinaryOp.AND):
         return True, places
-    if expr.op in (BinaryOp.DIV, BinaryOp.FLOORDIV, BinaryOp.MOD):
+    if expr.op is BinaryOp.POW:
+        exponent = expr.right.value if isinstance(expr.right, Const) else 0
+        return True, [0] if exponent.real > 0 and exponent.imag == 0 else []
+    if expr.op in (BinaryOp.DIV, BinaryOp.FLOORDIV, BinaryOp.MOD, BinaryOp.QUOTIENT, BinaryOp.REMAINDER):
         return True, [place for place in places if place == 0]
     when_absent = (operand.value if isinstance(operand, Const) else 0 for operand in operands)
     return (False, places) if places and _UNITING[expr.op](*when_absent) == 0 else (True, [])

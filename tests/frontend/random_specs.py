@@ -40,6 +40,7 @@ FAMILIES = [
     ["i8", "i32", "i64", "bool"],
     ["c64", "f64"],
 ]
+FUNCTIONS = ["erf", "sin", "cos", "floor", "ceil", "log1p", "expm1", "sign", "sigmoid", "real", "imag", "isnan"]
 
 
 class _Writer:
@@ -80,14 +81,27 @@ class _Writer:
 
     def term(self, indices, depth):
         pick = self.random.choice
-        kind = pick(["binary"] * 5 + ["fold"] * 3 + ["call", "pair", "select", "leaf"]) if depth > 0 else "leaf"
+        kind = (
+            pick(["binary"] * 5 + ["fold"] * 3 + ["call", "call", "pair", "power", "division", "select", "leaf"])
+            if depth > 0
+            else "leaf"
+        )
         unused = [index for index in SIZES if index not in indices]
         match kind:
             case "binary":
                 return f"({self.term(indices, depth - 1)} {pick('****++-/')} {self.term(indices, depth - 1)})"
             case "call":
                 function = pick(["-", "abs", "sqrt", "exp", "log", "tanh", "relu", "conj", "i32", "f16", "f64", "bool"])
+                function = pick([function, pick(FUNCTIONS)])
                 return f"{function}({self.term(indices, depth - 1)})"
+            case "power":
+                exponent = pick(
+                    ["2", "2", "3", "5", "0.5", "2.5", "0", "-1", "-2", "N", *indices, self.term(indices, 0)]
+                )
+                return f"({self.term(indices, depth - 1)} ** {exponent})"
+            case "division":
+                divisor = pick(["2", "-3", f"i32({self.term(indices, 0)})"])
+                return f"(i32({self.term(indices, depth - 1)}) {pick(['floordiv', 'mod'])} {divisor})"
             case "pair":
                 return f"{pick(['min', 'max'])}({self.term(indices, depth - 1)}, {self.term(indices, depth - 1)})"
             case "select":

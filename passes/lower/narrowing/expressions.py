@@ -12,7 +12,7 @@ from functools import reduce
 
 from sparsec.ir.loop import Exact, Load, Offset, Search
 from sparsec.ir.node import Node, TreeT, map_children
-from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Var, cast
+from sparsec.ir.scalar import KERNEL_OPS, TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Var, cast
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.analysis.intervals import VALUES_OF, Interval, Intervals
@@ -108,6 +108,8 @@ class Expressions:
         if isinstance(expr, Select):
             return True
         if expr.op in (BinaryOp.SHL, BinaryOp.SHR) and not self.intervals.of(expr.right).is_within(_SHIFTS):
+            return False
+        if expr.op in KERNEL_OPS:
             return False
         if expr.op in (BinaryOp.FLOORDIV, BinaryOp.MOD):
             return self._fit(expr.left, expr.right) is DType.U32

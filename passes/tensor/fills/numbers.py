@@ -6,7 +6,7 @@ import ctypes
 import math
 import operator
 
-from sparsec.ir.presence import KEEPS_ZERO
+from sparsec.ir.presence import KEEPS_ZERO, is_positive_literal
 from sparsec.ir.scalar import (
     FALSE,
     ON_INTEGERS,
@@ -26,6 +26,7 @@ from sparsec.ir.tensor import Access, Where, ZeroFilled
 from sparsec.ir.types import DType, Kind
 
 _EXACT_POINTS: dict[tuple[UnaryOp, Number], float] = {(UnaryOp.EXP, 0): 1, (UnaryOp.LOG, 1): 0, (UnaryOp.SQRT, 1): 1}
+_EXACT_POINTS |= {(UnaryOp.COS, 0): 1, (UnaryOp.SIGMOID, 0): 0.5}
 """Elsewhere, the last bit of an elementary function is the code generator's to decide."""
 
 
@@ -61,6 +62,10 @@ def vanishes(expr: Expr) -> bool:
             return vanishes(left) and vanishes(right)
         case Binary(BinaryOp.DIV, operand) | ZeroFilled(operand) | Cast(operand) | Where(_, operand):
             return vanishes(operand)
+        case Binary(BinaryOp.QUOTIENT | BinaryOp.REMAINDER, operand):
+            return vanishes(operand)
+        case Binary(BinaryOp.POW, base, exponent):
+            return is_positive_literal(exponent) and vanishes(base)
         case Unary(op, operand) if op in KEEPS_ZERO:
             return vanishes(operand)
     return False
@@ -81,7 +86,7 @@ def is_likely_zero(fill: Expr) -> bool:
     match fill:
         case ZeroFilled(operand) | Cast(operand):
             return is_likely_zero(operand)
-        case Binary(BinaryOp.ADD | BinaryOp.SUB, Const(0), Access()) | Unary(UnaryOp.EXP):
+        case Binary(BinaryOp.ADD | BinaryOp.SUB, Const(0), Access()) | Unary(UnaryOp.EXP | UnaryOp.SIGMOID):
             return False
     return number_of(fill) in (0, None)
 
@@ -95,7 +100,7 @@ def _rounded(value: Number, dtype: DType) -> Number | None:
 
 def _unary(op: UnaryOp, value: Number, dtype: DType) -> Number | None:
     if dtype is DType.BOOL:
-        return not value if op is UnaryOp.NOT else None
+        return not value if op is UnaryOp.NOT else False if op is UnaryOp.ISNAN else None
     if isinstance(value, complex):
         return None
     match op:
@@ -105,7 +110,11 @@ def _unary(op: UnaryOp, value: Number, dtype: DType) -> Number | None:
             return constant(abs(value), dtype).value
         case UnaryOp.RELU:
             return value if value > 0 else constant(0, dtype).value
-        case UnaryOp.SQRT | UnaryOp.TANH if value == 0:
+        case UnaryOp.SIGN:
+            return constant((value > 0) - (value < 0), dtype).value
+        case UnaryOp.FLOOR | UnaryOp.CEIL:
+            return math.copysign((math.floor if op is UnaryOp.FLOOR else math.ceil)(value), value)
+        case _ if value == 0 and op in KEEPS_ZERO:
             return value
     return constant(_EXACT_POINTS[op, value], dtype).value if (op, value) in _EXACT_POINTS else None
 
@@ -117,6 +126,10 @@ def _binary(op: BinaryOp, left: Number | None, right: Number | None, operands: D
         return True
     if left is None or right is None or Kind.COMPLEX in (operands.kind, dtype.kind):
         return None
+    if op is BinaryOp.POW:
+        is_one = right == 0 or left == 1
+        return constant(is_one, dtype).value if is_one or (is_positive_zero(left) and right.real > 0) else None
+    op = {BinaryOp.QUOTIENT: BinaryOp.FLOORDIV, BinaryOp.REMAINDER: BinaryOp.MOD}.get(op, op)  # As Python has them.
     if op in (BinaryOp.DIV, BinaryOp.FLOORDIV, BinaryOp.MOD) and right == 0:
         return None
     if op in (BinaryOp.MIN, BinaryOp.MAX) and math.copysign(1, left.real) != math.copysign(1, right.real):

@@ -37,6 +37,8 @@ _Ends = tuple[Expr, Expr]
 
 _MOST_NODES = 24
 """A longer bound gets a temporary, since each product mentions its operands' bounds four times."""
+_MONOTONIC = UnaryOp.RELU, UnaryOp.SQRT, UnaryOp.FLOOR, UnaryOp.CEIL, UnaryOp.SIGN
+"""A series need not be so in its last bit."""
 _RISING = BinaryOp.ADD, BinaryOp.MIN, BinaryOp.MAX, BinaryOp.AND, BinaryOp.OR
 
 
@@ -57,7 +59,7 @@ def _is_flat(part: Expr) -> bool:
     match part:
         case Binary(BinaryOp.MUL | BinaryOp.DIV, left, right):
             return any(vanishes(side) or (isinstance(side, Access) and not side.subscripts) for side in (left, right))
-        case Binary(BinaryOp.MIN | BinaryOp.MAX) | Unary(UnaryOp.RELU):
+        case Binary(BinaryOp.MIN | BinaryOp.MAX) | Unary(UnaryOp.RELU | UnaryOp.FLOOR | UnaryOp.CEIL | UnaryOp.SIGN):
             return True
     return part.type is DType.BOOL
 
@@ -117,7 +119,7 @@ class _Bounds:
             return Unary(op, highest), Unary(op, lowest)
         if op is UnaryOp.ABS:
             return maximum(maximum(lowest, -highest), 0), maximum(-lowest, highest)
-        if op not in (UnaryOp.RELU, UnaryOp.SQRT):  # A series need not be monotonic in its last bit.
+        if op not in _MONOTONIC:
             self.provisos.append(equal(lowest, highest))
         return Unary(op, lowest), Unary(op, highest)
 
@@ -132,6 +134,8 @@ class _Bounds:
         if op in (BinaryOp.EQ, BinaryOp.NE):
             always, ever = equal(a, d) & equal(b, c), (a <= d) & (c <= b)
             return (always, ever) if op is BinaryOp.EQ else (~ever, ~always)
+        if op is BinaryOp.POW:
+            self.provisos += [equal(a, b), equal(c, d)]
         if op is BinaryOp.DIV:
             self.provisos.append((c > 0) | (d < 0))
         corners: list[Expr] = [Binary(op, one, other) for one in dict.fromkeys(left) for other in dict.fromkeys(right)]

@@ -11,7 +11,20 @@ from sparsec.ir.encodings import Encoding
 from sparsec.ir.formats import Dense, Segmented, Singleton
 from sparsec.ir.node import find, substitute, walk
 from sparsec.ir.program import Program
-from sparsec.ir.scalar import FALSE, TRUE, Binary, BinaryOp, Const, Expr, Unary, UnaryOp, cast, conjuncts_of, equal
+from sparsec.ir.scalar import (
+    COSTLY_OPS,
+    FALSE,
+    TRUE,
+    Binary,
+    BinaryOp,
+    Const,
+    Expr,
+    Unary,
+    UnaryOp,
+    cast,
+    conjuncts_of,
+    equal,
+)
 from sparsec.ir.steps import Step, Steps
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import counts_zeros, required, sparse_patterns, visited_support
@@ -32,7 +45,7 @@ _ROUNDS_THAT_PAY = 32
 """A shorter repeat is taken not to earn its conversion back."""
 _FEWEST_ENTRIES = 10_000
 """A smaller constant is taken not to be worth the time to compile its variants."""
-_COSTLY = UnaryOp.EXP, UnaryOp.LOG, UnaryOp.TANH, UnaryOp.SQRT, BinaryOp.DIV
+_COSTLY = *COSTLY_OPS, UnaryOp.SQRT, BinaryOp.DIV
 """Merged rows would work these out for their padding too."""
 
 

@@ -5,13 +5,28 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from sparsec.bench.baselines.terms import Algebra, Term, Unsuited
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import unexpected
-from sparsec.ir.presence import KEEPS_ZERO
-from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, UnaryOp, Var, chained, constant
+from sparsec.ir.presence import KEEPS_ZERO, is_positive_literal
+from sparsec.ir.scalar import (
+    KERNEL_OPS,
+    TRUE,
+    Binary,
+    BinaryOp,
+    Cast,
+    Const,
+    Expr,
+    Select,
+    Unary,
+    UnaryOp,
+    Var,
+    chained,
+    constant,
+)
 from sparsec.ir.tensor import Access, Index, Reduction, Stored, Where, free_indices
 from sparsec.ir.types import DType
 
@@ -35,6 +50,7 @@ _FUNCTIONS = {
     BinaryOp.GE: "greater_equal",
 }
 """NumPy's names, where they are not the language's."""
+_SPECIAL = {UnaryOp.ERF: "erf", UnaryOp.SIGMOID: "expit"}
 _OF_SPARSE_MATRICES = {BinaryOp.ADD: operator.add, BinaryOp.SUB: operator.sub, BinaryOp.OR: operator.add}
 _PRODUCTS = {Monoid.SUM: BinaryOp.MUL, Monoid.ANY: BinaryOp.AND}
 
@@ -80,6 +96,10 @@ class Translator:
         xp = self.algebra.library.xp
         if op is UnaryOp.RELU:
             return lambda array: xp.maximum(array, 0)
+        if op in _SPECIAL:
+            return getattr(
+                import_module("scipy.special" if xp.__name__ == "numpy" else "cupyx.scipy.special"), _SPECIAL[op]
+            )
         return getattr(xp, _FUNCTIONS.get(op, op.value))
 
     def _unary(self, op: UnaryOp, operand: Term) -> Term:
@@ -88,7 +108,7 @@ class Translator:
             return operand.then(function)
         if op not in KEEPS_ZERO:
             raise self._lacks(op.value)
-        return operand.then(lambda m: type(m)((function(m.data), m.indices, m.indptr), shape=m.shape))
+        return _of_entries(function, operand)
 
     def _binary(self, expr: Binary) -> Term:
         op, dtype, algebra = expr.op, expr.type.element, self.algebra
@@ -97,6 +117,9 @@ class Translator:
             return algebra.elementwise(self._function(op), (left, right), dtype)
         if op in _PRODUCTS.values():
             return algebra.times(left, right, dtype)
+        if op in KERNEL_OPS and isinstance(expr.right, Const) and is_positive_literal(expr.right):
+            function, number = self._function(op), dtype.numpy.type(expr.right.value)
+            return _of_entries(lambda values: function(values, number), left)
         if op is BinaryOp.DIV and not right.is_sparse:
             return algebra.times(left, right.then(lambda divisor: 1 / divisor), dtype)
         if op in _OF_SPARSE_MATRICES and left.is_sparse and right.is_sparse and {*left.indices} == {*right.indices}:
@@ -143,6 +166,10 @@ class Translator:
 
     def _lacks(self, what: str) -> Unsuited:
         return Unsuited(f"{self.algebra.library.name} has no {what} for sparse matrices")
+
+
+def _of_entries(function: Callable[[Any], Any], matrix: Term) -> Term:
+    return matrix.then(lambda m: type(m)((function(m.data), m.indices, m.indptr), shape=m.shape))
 
 
 def _plain(access: Access) -> Access:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sparsec.ir.loop import Bitcast
-from sparsec.ir.scalar import Expr, Unary, UnaryOp, cast, constant, equal, lift, unequal
+from sparsec.ir.scalar import Expr, Unary, UnaryOp, cast, constant, equal, lift, select, unequal
 from sparsec.ir.types import DType, Type, with_lanes
 
 
@@ -22,6 +22,39 @@ class MultiplyAdd(Expr):
     @property
     def type(self) -> Type:
         return self.left.type
+
+
+@dataclass(frozen=True)
+class ProductError(Expr):
+    """What rounding takes from `left * right`."""
+
+    left: Expr
+    right: Expr
+
+    @property
+    def type(self) -> Type:
+        return self.left.type
+
+    def by_halves(self) -> Expr:
+        """Without a multiply-add. Products of half the bits are exact."""
+        mask = -1 << fraction_bits(self.left) // 2 + 1
+        a, c = (from_bits(bits_of(side) & mask) for side in (self.left, self.right))
+        b, d = self.left - a, self.right - c
+        return a * c - self.left * self.right + a * d + b * c + b * d
+
+
+@dataclass(frozen=True)
+class Rarely(Expr):
+    """`formula(operand)` where the condition holds, and else `usual`. It is worked out only if some lane needs it."""
+
+    condition: Expr
+    formula: Callable[[Expr], Expr]
+    operand: Expr
+    usual: Expr
+
+    @property
+    def type(self) -> Type:
+        return self.usual.type
 
 
 def multiply_add(left: Expr, right: Expr | float, addend: Expr | float) -> Expr:
@@ -81,9 +114,21 @@ def is_infinite(x: Expr) -> Expr:
     return equal(absolute(x), math.inf)
 
 
+def clamped(x: Expr, lowest: float, highest: float) -> Expr:
+    """A NaN stays."""
+    x = select(x < lowest, lowest, x)
+    return select(x > highest, highest, x)
+
+
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     """The constant term comes first."""
     total: Expr = constant(coefficients[-1], x.type)
     for coefficient in coefficients[-2::-1]:
         total = multiply_add(total, x, coefficient)
     return total
+
+
+def in_two_chains(x: Expr, coefficients: Sequence[float], square: Expr | None = None) -> Expr:
+    """A polynomial, whose even and odd terms run side by side."""
+    square = square or x * x
+    return multiply_add(polynomial(square, coefficients[1::2]), x, polynomial(square, coefficients[::2]))

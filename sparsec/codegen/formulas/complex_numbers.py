@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from sparsec.codegen.formulas import elementary
-from sparsec.codegen.formulas.bits import absolute, convert, copy_sign, is_infinite, multiply_add
+from sparsec.codegen.formulas import elementary, trigonometry
+from sparsec.codegen.formulas.bits import absolute, convert, copy_sign, is_infinite, is_nan, multiply_add
 from sparsec.ir.node import unexpected
 from sparsec.ir.scalar import BinaryOp, Expr, Unary, UnaryOp, constant, equal, select, unequal
 from sparsec.ir.types import DType, Kind, Type, with_lanes
@@ -58,8 +58,13 @@ def unary(op: UnaryOp, z: Expr) -> Expr:
             return _magnitude(x, y)
         case UnaryOp.SQRT:
             return _sqrt(x, y)
-    function = {UnaryOp.EXP: _exp, UnaryOp.LOG: _log, UnaryOp.TANH: _tanh}[op]
-    return convert(function(convert(x, DType.F64), convert(y, DType.F64)), z.type.element)
+        case UnaryOp.IMAG:
+            return y
+        case UnaryOp.ISNAN:
+            return is_nan(x) | is_nan(y)
+        case UnaryOp.SIGN:
+            return _sign(x, y)
+    return convert(_IN_DOUBLE[op](convert(x, DType.F64), convert(y, DType.F64)), z.type.element)
 
 
 def binary(op: BinaryOp, left: Expr, right: Expr) -> Expr:
@@ -69,6 +74,8 @@ def binary(op: BinaryOp, left: Expr, right: Expr) -> Expr:
             return Complex(a * c - b * d, a * d + b * c)
         case BinaryOp.DIV:
             return _quotient(a, b, c, d)
+        case BinaryOp.POW:
+            return convert(_power(*(convert(part, DType.F64) for part in (a, b, c, d))), left.type.element)
         case BinaryOp.EQ:
             return equal(a, c) & equal(b, d)
         case BinaryOp.NE:
@@ -111,8 +118,20 @@ def _sqrt(x: Expr, y: Expr) -> Expr:
     return select(is_infinite(y), Complex(absolute(y), y), root)
 
 
+def _sign(x: Expr, y: Expr) -> Expr:
+    larger, ratio = elementary.larger_and_ratio(x, y)
+    major, is_flat = 1 / Unary(UnaryOp.SQRT, multiply_add(ratio, ratio, 1)), absolute(x) >= absolute(y)
+    major = select(equal(larger, 0), 0, select(is_infinite(x) & is_infinite(y), math.nan, major))
+    minor = major * ratio
+    return Complex(copy_sign(select(is_flat, major, minor), x), copy_sign(select(is_flat, minor, major), y))
+
+
+def _sin_cos(x: Expr) -> tuple[Expr, Expr]:
+    return parts(trigonometry.of_angle(x, lambda angle: Complex(angle.sine(), angle.cosine())))
+
+
 def _exp(x: Expr, y: Expr) -> Expr:
-    sine, cosine = elementary.sin_cos(y)
+    sine, cosine = _sin_cos(y)
     radius = elementary.exp(x)
     rotated = Complex(radius * cosine, select(equal(y, 0), y, radius * sine))
     return select(equal(radius, 0), 0, rotated)
@@ -128,9 +147,66 @@ def _log(x: Expr, y: Expr) -> Expr:
 
 
 def _tanh(x: Expr, y: Expr) -> Expr:
-    sine, cosine = elementary.sin_cos(y)
+    sine, cosine = _sin_cos(y)
     tanh, decay = elementary.tanh(x), elementary.exp(absolute(x) * -2)
     sech_squared = decay * 4 / ((decay + 1) * (decay + 1))
     divisor = multiply_add(tanh, tanh, cosine * cosine * sech_squared)
     quotient = Complex(tanh / divisor, sine * cosine * sech_squared / divisor)
     return select(equal(y, 0) | equal(decay, 0), Complex(tanh, copy_sign(constant(0, y.type), y)), quotient)
+
+
+def _hyperbolic(even: Expr, odd: Expr, y: Expr) -> Expr:
+    """`even cosh(y) + i odd sinh(y)`. A large exponential comes in two halves, since the products may be finite."""
+    is_large = absolute(y) > 700
+    less_one = elementary.expm1(absolute(y) * select(is_large, constant(0.5, y.type), 1))
+    growth = less_one + 1
+    cosh = (growth + 1 / growth) * 0.5
+    sinh = copy_sign(select(is_large, cosh, (less_one + less_one / growth) * 0.5), y)
+    rest = select(is_large, growth, 1)
+    return Complex(*(select(equal(a, 0), a, a * b * rest) for a, b in ((even, cosh), (odd, sinh))))
+
+
+def _sin(x: Expr, y: Expr) -> Expr:
+    return _hyperbolic(*_sin_cos(x), y)
+
+
+def _cos(x: Expr, y: Expr) -> Expr:
+    sine, cosine = _sin_cos(x)
+    return _hyperbolic(cosine, -sine, y)
+
+
+def _expm1(x: Expr, y: Expr) -> Expr:
+    sine, cosine = _sin_cos(y)
+    versine = select(cosine > 0, sine * sine / (cosine + 1), 1 - cosine)
+    return Complex(elementary.expm1(x) * cosine - versine, select(equal(y, 0), y, elementary.exp(x) * sine))
+
+
+def _log1p(x: Expr, y: Expr) -> Expr:
+    far, angle = parts(_log(x + 1, y))
+    near = elementary.log1p(multiply_add(x, x + 2, y * y)) * 0.5
+    return Complex(select((absolute(x) < 0.5) & (absolute(y) < 0.5), near, far), angle)
+
+
+def _sigmoid(x: Expr, y: Expr) -> Expr:
+    real, imaginary = parts(_exp(-absolute(x), select(x < 0, y, -y)))
+    return _quotient(select(x < 0, real, 1), select(x < 0, imaginary, 0), real + 1, imaginary)
+
+
+def _power(a: Expr, b: Expr, c: Expr, d: Expr) -> Expr:
+    size, angle = parts(_log(a, b))
+    general = _exp(multiply_add(c, size, -(d * angle)), multiply_add(c, angle, d * size))
+    of_zero = select(c > 0, constant(0, c.type), math.nan)
+    power = select(equal(a, 0) & equal(b, 0), Complex(of_zero, of_zero), general)
+    return select(equal(c, 0) & equal(d, 0), 1, power)
+
+
+_IN_DOUBLE = {
+    UnaryOp.EXP: _exp,
+    UnaryOp.LOG: _log,
+    UnaryOp.TANH: _tanh,
+    UnaryOp.SIN: _sin,
+    UnaryOp.COS: _cos,
+    UnaryOp.EXPM1: _expm1,
+    UnaryOp.LOG1P: _log1p,
+    UnaryOp.SIGMOID: _sigmoid,
+}

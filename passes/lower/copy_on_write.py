@@ -12,6 +12,7 @@ from sparsec.ir.program import Program
 from sparsec.ir.scalar import ONE, ZERO, Var, unequal
 from sparsec.ir.steps import Alias, Allocate, Branch, Define, Loop, Prepare, Step, Steps
 from sparsec.ir.storage import Buffer
+from sparsec.manifest.dataflow import counters_of, names_in
 from sparsec.passes.base import Pass, Remarks, Stage
 
 Owned = frozenset[Buffer]
@@ -54,14 +55,14 @@ def _without_futile_preparations(updated: set[Buffer], loop: Node) -> Node:
     """A `Prepare` that reads an updated buffer costs a copy of it. That buys nothing if each round runs it anyway."""
     if not isinstance(loop, Loop):
         return loop
-    defined = {step.scalar for step in find(loop.body, Define)}
+    counters, defined = counters_of(loop.body), {step.scalar for step in find(loop.body, Define)}
 
     def unwrapped(step: Node) -> Tree:
         if not isinstance(step, Prepare) or find(step, Analyse):
             return map_children(step, unwrapped) if isinstance(step, Branch) else step
-        read, own = updated.intersection(find(step, Buffer)), {each.scalar for each in find(step, Define)}
-        changing = defined & {*find(step, Var), *(buffer.is_shared for buffer in read)} - own
-        return map_children(step.body, unwrapped) if read and changing else step
+        read = updated.intersection(find(step, Buffer))
+        is_futile = read and (counters & names_in(step) or any(buffer.is_shared in defined for buffer in read))
+        return map_children(step.body, unwrapped) if is_futile else step
 
     return map_children(loop, unwrapped)
 

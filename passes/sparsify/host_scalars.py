@@ -11,12 +11,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from sparsec.ir.control import CONTROL_LABEL, AssignSlab, IfElse
-from sparsec.ir.encodings import dense
 from sparsec.ir.loop import Kernel, Store, Update
 from sparsec.ir.node import Node, Tree, find, map_children, rewrite, substitute, walk
 from sparsec.ir.scalar import (
     ON_INTEGERS,
-    TRUE,
     ZERO,
     Binary,
     BinaryOp,
@@ -31,10 +29,10 @@ from sparsec.ir.scalar import (
     maximum,
     unequal,
 )
-from sparsec.ir.steps import Alias, Allocate, Branch, Check, Define, Loop, Read, Step, Steps
+from sparsec.ir.steps import Alias, Allocate, Branch, Check, Define, Read, Step, Steps
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.subscripts import RangeCheck
-from sparsec.ir.tensor import REPEAT_LABEL, Access, Assign, Repeat, ZeroFilled, exhaustion_warning
+from sparsec.ir.tensor import Access, Assign, Repeat, ZeroFilled
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.analysis.factors import is_flag
 from sparsec.passes.analysis.nests import map_kernels
@@ -176,20 +174,14 @@ class _Rewriting:
         yield from after
 
     def _repeat(self, repeat: Repeat) -> Steps:
-        body, count = self.steps(repeat.body), self._read(repeat.count)
-        condition = repeat.condition and self._read(repeat.condition)
-        rounds, holds = _on_host(count), _on_host(condition or TRUE)
+        count, condition = self._read(repeat.count), repeat.condition and self._read(repeat.condition)
+        rounds, condition = _on_host(count), condition and (_on_host(condition) or condition)
         if rounds and is_flag(rounds) and not condition:
-            return (IfElse(rounds.operand, body),)
+            return (IfElse(rounds.operand, self.steps(repeat.body)),)
         first: Steps = ()
-        if not rounds and holds and condition:
-            held = TensorDecl(self.names.fresh(REPEAT_LABEL), INDEX, (), dense(0))
-            first = Assign(held, (), count, REPEAT_LABEL), Read(rounds := self.names.var("rounds"), held.values, ZERO)
-        if rounds and holds:
-            return *first, Loop(rounds, (), holds, body, exhaustion_warning(repeat) if condition else "")
-        if rounds:
+        if rounds and not isinstance(count := rounds, Const | Var):
             first = (Define(count := self.names.var("rounds"), rounds),)
-        return *first, replace(repeat, count=count, condition=condition, body=body)
+        return *first, replace(repeat, count=count, condition=condition, body=self.steps(repeat.body))
 
     def _check(self, check: RangeCheck) -> Step:
         read = substitute(check, {Access(tensor, ()): value for tensor, value in self._values.items()})

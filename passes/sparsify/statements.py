@@ -10,7 +10,7 @@ from functools import partial
 from sparsec.ir.control import AssignSlab, IfElse, targets_in
 from sparsec.ir.encodings import dense
 from sparsec.ir.node import Node, find, rewrite
-from sparsec.ir.scalar import TRUE, Cast, Const, Expr, Var, unequal
+from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Cast, Const, Expr, Var, unequal
 from sparsec.ir.steps import Branch, Check, Define, Loop, Prepare, Step, Steps
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.subscripts import RangeCheck
@@ -179,6 +179,8 @@ class StatementLowering:
         match value:
             case Const() | Var() if value.type.element.kind is Kind.INTEGER:
                 return value
+            case Binary(BinaryOp.NE, Var() as flag, Const(0)):
+                return flag
             case Access(tensor, ()) | Cast(Access(tensor, ())) if tensor.dtype.kind is value.type.element.kind:
                 return steps.read(tensor.name, tensor.values, 0)
         held = TensorDecl(self.names.fresh(REPEAT_LABEL), value.type.element, (), dense(0))

@@ -7,7 +7,10 @@ import pytest
 import scipy.sparse
 
 import sparsec
-from sparsec.diagnostics import Error, SparsecWarning
+from sparsec.diagnostics import Error, Source, SparsecWarning
+from sparsec.driver import Options, compile_source
+from sparsec.ir.node import find
+from sparsec.ir.primitives import Scan
 from tests.support import SERIAL, assert_matches_reference, dense, random_csr, reference_verdict
 
 IN_ROUNDS = "lower-control,sparsifier"
@@ -226,3 +229,13 @@ def test_the_reference_allows_for_an_if_that_rounding_decides():
 def test_errors(body, message):
     with pytest.raises(Error, match=message):
         sparsec.compile(f"kernel k(x: f64[N]) -> (y: f64[N]) {{ {body} }}", "cpu")
+
+
+def test_no_round_takes_time_for_a_whole_tensor():
+    """Neither to build a row of F, nor to copy p for the sake of a test of its range that no round can reuse."""
+    spec = """kernel rows(F: f64[N, N] csr, x: f64[N]) -> (F, p: i64[N]) {
+      for k in range(N - 1) { p[k] = k; F[k, j] -= F[k + 1, j] * x[p[k]] where stored(F[k, j]) }
+    }"""
+    compilation = compile_source(Source("rows.spec", spec), Options("cpu", pipeline="lower-control,sparsification"))
+    assert not any(find(each.after, Scan) for each in compilation.runs)
+    assert "p.values is never copied" in [remark.text for remark in compilation.remarks]

@@ -8,14 +8,12 @@ from dataclasses import replace
 from sparsec.ir.control import AssignSlab
 from sparsec.ir.loop import Iterations, Load, Store
 from sparsec.ir.node import find
-from sparsec.ir.scalar import ONE, ZERO, Binary, BinaryOp, Const, Expr, all_of, equal, unequal
+from sparsec.ir.scalar import ONE, ZERO, Binary, BinaryOp, Const, Expr, unequal
 from sparsec.ir.steps import Alias, Allocate, Define, Step, Steps
 from sparsec.ir.storage import Buffer
-from sparsec.ir.support import EVERYWHERE
-from sparsec.ir.tensor import Access, Assign, Reduction, Stored, Where
+from sparsec.ir.support import support
+from sparsec.ir.tensor import Access, Assign, Reduction
 from sparsec.passes.analysis.layouts import result_of, storage_order
-from sparsec.passes.analysis.regions import narrowest_region
-from sparsec.passes.builder import Builder
 from sparsec.passes.sparsify.emitter import Emitter
 from sparsec.passes.sparsify.fused import swept_shape
 from sparsec.passes.sparsify.levels import dense_position
@@ -34,7 +32,7 @@ def take_over(steps: StepBuilder, buffer: Buffer, length: Expr) -> None:
 
 
 def with_slabs_computed_in_place(steps: Steps) -> Steps:
-    """A slab that one dense loop nest computes needs no temporary, unless that would read what it has written."""
+    """A slab needs no temporary if one loop nest computes it, and does not read what it has written."""
 
     def joined() -> Iterator[Step]:
         for step, following in zip(steps, (*steps[1:], None), strict=True):
@@ -51,7 +49,11 @@ def with_slabs_computed_in_place(steps: Steps) -> Steps:
 
 
 def _can_join(producer: Assign, slab: AssignSlab) -> bool:
-    if slab.value != result_of(producer) or swept_shape(producer) is None or slab.target.is_sparse:
+    if slab.value != result_of(producer):
+        return False
+    if slab.target.is_sparse:  # To build a sparse temporary would take time for all of the target's entries.
+        return bool(slab.indices)
+    if swept_shape(producer) is None:
         return False
     uses = [access for access in find(producer, Access) if access.tensor == slab.target]
     if not slab.indices:
@@ -82,35 +84,29 @@ def _split(subscript: Expr) -> tuple[Expr, float]:
 def write_slab(steps: StepBuilder, slab: AssignSlab) -> None:
     target = slab.target
     take_over(steps, target.values, target.value_count)
-    if slab.value == Access(target, slab.subscripts):  # The kernel that follows does the writing.
+    reads_others = any(use.tensor == target and use.subscripts != slab.subscripts for use in find(slab.value, Access))
+    if not (target.is_sparse and reads_others):
+        _write(steps, slab, target.values)
         return
-    with steps.kernel(target.name) as code:
-        (_write_entries if target.is_sparse else _write_elements)(code, slab)
+    staged = steps.allocate(target.name, target.value_count, target.dtype)  # Only the slab's part is touched.
+    _write(steps, slab, staged)
+    _write(steps, slab, target.values, source=staged)
 
 
-def _write_elements(code: Builder, slab: AssignSlab) -> None:
-    target = slab.target
-    outer = [index for index in storage_order(Access(target, slab.subscripts)) if index in slab.indices]
+def _write(steps: StepBuilder, slab: AssignSlab, values: Buffer, source: Buffer | None = None) -> None:
+    """Store the slab's value, or else what `source` holds, at each position that the target has within the slab."""
+    target, element = slab.target, Access(slab.target, slab.subscripts)
+    outer = [index for index in storage_order(element) if index in slab.indices]
     summed = [index for each in find(slab.value, Reduction) for index in each.indices]
-    emitter = Emitter(code, (*outer, *dict.fromkeys(summed)))
 
     def store(scope: Scope) -> None:
-        position = dense_position(target, tuple(emitter.value(at, scope) for at in slab.subscripts))
-        code.add(Store(target.values, position, emitter.value(slab.value, scope)))
+        if target.is_sparse:
+            position = scope.cursor(element).position
+        else:
+            position = dense_position(target, tuple(emitter.value(at, scope) for at in slab.subscripts))
+        code.add(Store(values, position, Load(source, position) if source else emitter.value(slab.value, scope)))
 
-    emitter.nest(EVERYWHERE, [slab.value], dict.fromkeys(outer, Iterations.PARALLEL)).visit(Scope(), outer, store)
-
-
-def _write_entries(code: Builder, slab: AssignSlab) -> None:
-    entry = Access(slab.target, slab.whole_indices)
-    inside = all_of(equal(entry.subscripts[dimension], at) for dimension, at in slab.fixed.items())
-    order = storage_order(entry)
-    emitter = Emitter(code, order)
-
-    def store(scope: Scope) -> None:
-        with code.when(emitter.value(inside, scope)):
-            code.add(Store(slab.target.values, scope.cursor(entry).position, emitter.value(slab.value, scope)))
-
-    region = narrowest_region(Where(inside, Stored(entry)))
-    nest = emitter.nest(region, [entry, slab.value], dict.fromkeys(order, Iterations.PARALLEL))
-    nest.visit(Scope(), order, store)
+    with steps.kernel(target.name) as code:
+        emitter = Emitter(code, (*outer, *dict.fromkeys(summed)))
+        uses = [element] * target.is_sparse + [slab.value] * (source is None)
+        emitter.nest(support(element), uses, dict.fromkeys(outer, Iterations.PARALLEL)).visit(Scope(), outer, store)

@@ -143,10 +143,10 @@ class StatementLowering:
         steps = StepBuilder(self.names, slab.label)
         write_slab(steps, slab)
         self._forget(slab.target)
-        if not slab.target.is_sparse:
-            ranges = (*slab.indices, *(index for each in find(slab.value, Reduction)[:1] for index in each.indices))
-            whole = Assign(slab.target, slab.whole_indices, slab.value, slab.label, span=slab.span)
-            self.ledger.enter(whole, Complexity(Cost.of(*(index.extent for index in ranges))))
+        whole = Assign(slab.target, slab.whole_indices, slab.value, slab.label, span=slab.span)
+        ranges = (*slab.indices, *(index for each in find(slab.value, Reduction)[:1] for index in each.indices))
+        sizes = [Var("the slab's entries")] if slab.target.is_sparse and slab.indices else [at.extent for at in ranges]
+        self.ledger.enter(whole, Complexity(Cost.of(*sizes)))
         return steps.steps
 
     def _forget(self, *tensors: TensorDecl) -> None:

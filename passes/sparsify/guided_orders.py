@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import lru_cache
 
 from sparsec.ir.node import find
@@ -28,19 +27,25 @@ def guided_orders(statement: Assign) -> tuple[tuple[Index, ...], ...]:
     starts = [index for index in indices if index in tied or index in leading][:_MOST_STARTS]
     given = _given_by_equations(region)
 
-    def completed(order: list[Index], among: list[Index], expected: Callable[[Index], int]) -> tuple[Index, ...]:
-        while rest := [index for index in among if index not in order]:
-            order.append(min(rest, key=lambda index: _rank(index, region, order, expected(index))))
+    def completed(order: list[Index]) -> tuple[Index, ...]:
+        while rest := [index for index in indices if index not in order]:
+            order.append(min(rest, key=lambda index: _rank(index, region, order, by_ties(index))))
         return tuple(order)
 
     def by_ties(index: Index) -> int:
         return (index not in leading) + (index not in tied) + 3 * (index in given and index not in leading)
 
-    orders = [completed([start], indices, by_ties) for start in starts]
+    orders = [completed([start]) for start in starts]
     if given.intersection(statement.indices):  # A scatter goes through its largest operand as that is stored.
         operands = sorted(find(statement.value, Access), key=lambda at: (not at.tensor.is_sparse, -at.tensor.rank))
         stored = [index for access in operands for index in storage_order(access)]
-        orders.insert(0, completed([], list(dict.fromkeys([*stored, *indices])), lambda index: index in given))
+        order: list[Index] = []
+        for index in dict.fromkeys(
+            each for each in (*stored, *indices) if each not in given.intersection(statement.indices)
+        ):
+            order += [index] * (index not in order)
+            order += [each for each in indices if each not in order and _rank(each, region, order, 0) == Breadth.POINT]
+        orders.insert(0, completed(order))
     return tuple(orders)
 
 

@@ -8,7 +8,7 @@ from sparsec.ir.node import Node, find, map_children, rewrite
 from sparsec.ir.notation import format_expr
 from sparsec.ir.program import Program
 from sparsec.ir.steps import Step, Steps
-from sparsec.ir.tensor import Assign, Repeat
+from sparsec.ir.tensor import Assign, Reduction, Repeat
 from sparsec.passes.analysis.liveness import (
     Live,
     copied,
@@ -40,7 +40,8 @@ class Canonicalize(Pass):
 
         def ordered(node: Node) -> Node:
             if isinstance(node, Assign):
-                return in_cheap_order(node, program)
+                is_scatter = any(each.needs_a_term for each in find(node, Reduction))  # Its equations belong together.
+                return node if is_scatter else in_cheap_order(node, program)
             # In what is fused already, the copies of a sum must stay alike.
             return node if isinstance(node, Fused) else map_children(node, ordered)
 

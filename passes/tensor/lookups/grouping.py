@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from sparsec.diagnostics import warn_at
 from sparsec.ir.encodings import Whole, coo, dense, in_order
+from sparsec.ir.formats import Dense
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, find, rewrite
@@ -90,10 +91,21 @@ class Grouping:
         making = self._cost(table.assign)
         if statement.target.is_sparse and not table.bucket:
             if self.program.target.subgroup == 1:
-                return with_it + making < without
+                return with_it + making < without or self._spares_sort(table, statement)
             if without < _CLEAR_GAIN * with_it and table.match.probing[0] == storage_order(result_of(statement))[0]:
                 return False
         return without - with_it >= _CLEAR_GAIN * making
+
+    def _spares_sort(self, table: _Table, statement: Assign) -> bool:
+        """Whether it lists each row's elements, which bring several terms each. The model takes it for too long."""
+        plain, others = (
+            plans_for(it, CostModel(it), self.program) for it in (statement, _looking_up(statement, table))
+        )
+        sorts = any(it.places_terms and it.scatters and not (it.is_sorted or it.scatters_by_rows) for it in plain)
+        by_rows = (it for it in others if it.scatters_by_rows and it.outer[:1] == table.match.probing)
+        has_all_rows = table.assign.target.encoding.levels[0].format == Dense()
+        inner = (len(it.outer) - len(it.statement.indices) - len(table.match.keyed) for it in by_rows)
+        return sorts and has_all_rows and any(count > 0 for count in inner)
 
     def _note_pairs(self, statement: Assign, match: Match) -> None:
         """Sparsification takes a table's rows to be short, but there may be few groups, and large ones."""

@@ -25,7 +25,6 @@ from sparsec.passes.nvidia.gpu_target import GpuTarget
 from sparsec.passes.sparsify.sparsification import Sparsification
 from sparsec.passes.sweeps.sweeps import Sweeps
 from sparsec.passes.tensor.lower_control import LowerControl, has_control
-from sparsec.passes.sweeps.sweeps import Sweeps
 from sparsec.passes.tensor.repack.repack import Repack
 from sparsec.passes.tensor.topk.lower_topk import LowerTopK, has_topk
 

@@ -11,7 +11,7 @@ from functools import reduce
 
 from sparsec.ir.encodings import in_order
 from sparsec.ir.loop import Body, Iterations, LevelWalk, Load, Search, Set, Store
-from sparsec.ir.node import Node, find, rewrite, substitute
+from sparsec.ir.node import find, rewrite, substitute
 from sparsec.ir.primitives import Insert, Refill, Workspace
 from sparsec.ir.scalar import FALSE, ONE, TRUE, ZERO, Expr, Var, cast, maximum, product
 from sparsec.ir.steps import Allocate, Steps
@@ -61,7 +61,7 @@ class _Rows:
         outermost, *others = (row // product(extents[place + 1 :]) for place in range(depth))
         body = self._body([outermost, *(each % extent for each, extent in zip(others, extents[1:], strict=True))])
         coordinates, values = target.coordinates(depth), target.values if target.stores_values else None
-        rows, pattern = product(extents), cleaned(rewrite(body, _without_value))
+        rows, pattern = product(extents), cleaned(without_values(body))
 
         def build(body: Body, values: Buffer | None) -> None:
             with (
@@ -185,5 +185,5 @@ class _Rows:
         return reduce(maximum, [slot.count for slot in nest.slots] or [ZERO])
 
 
-def _without_value(node: Node) -> Node:
-    return Insert(node.coordinate, TRUE) if isinstance(node, Insert) else node
+def without_values(body: Body) -> Body:
+    return rewrite(body, lambda node: Insert(node.coordinate, TRUE) if isinstance(node, Insert) else node)

@@ -21,10 +21,13 @@ from sparsec.ir.storage import Buffer
 from sparsec.passes.base import Declined
 from sparsec.passes.builder import Builder
 from sparsec.passes.lower.threads import own_chunk, task_count
+from sparsec.passes.lower.workspaces.cpu_hints import with_elements_prefetched
 from sparsec.passes.lower.workspaces.cpu_tables import DenseTable, HashTable, Part, per_thread
 from sparsec.passes.lower.workspaces.row_bodies import Spread, allocate_result, row_cost, run_row
 from sparsec.passes.schedule.batch import batch
+from sparsec.passes.schedule.cleanup import without_dead_code
 from sparsec.passes.schedule.wide_totals import total_type
+from sparsec.passes.sparsify.workspace import without_values
 from sparsec.passes.step_builder import StepBuilder, first_that_holds
 
 BATCHES_PER_THREAD = 32
@@ -111,14 +114,18 @@ class _Plan:
     def affords_dense(self) -> Expr:
         return self.step.extent <= maximum(self.work, ALWAYS_DENSE) // self.threads
 
-    def run(self, code: Builder, row: Expr, insert: Callable[[Insert], object], in_batches: bool) -> None:
+    def run(
+        self, code: Builder, row: Expr, insert: Callable[[Insert], object], in_batches: bool, counts: bool = False
+    ) -> None:
         def batched(node: Node) -> Tree:
             with suppress(Declined):
                 if isinstance(node, For) and isinstance(node.body[-1], Insert):
                     return batch(node, code.names)
             return node
 
-        body = rewrite(self.step.body, batched) if in_batches else self.step.body
+        body = self.step.body
+        body = with_elements_prefetched(body, without_dead_code(without_values(body)) if counts else body)
+        body = rewrite(body, batched) if in_batches else body
         run_row(code, replace(self.step, body=body), row, Spread(), insert)
 
     def bound(self, row: Expr) -> Expr:
@@ -162,7 +169,7 @@ def _count(plan: _Plan, table: DenseTable | HashTable) -> None:
     with plan.each_row("count_rows") as (code, row):
 
         def run(add: Callable[[Expr], Expr]) -> None:
-            plan.run(code, row, lambda entry: add(entry.coordinate), in_batches=isinstance(table, DenseTable))
+            plan.run(code, row, lambda entry: add(entry.coordinate), isinstance(table, DenseTable), counts=True)
 
         code.add(Store(plan.step.starts, row, table.count(code, row, run)))
 

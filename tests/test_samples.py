@@ -7,6 +7,7 @@ import pytest
 import scipy.io
 import scipy.signal
 import scipy.sparse
+import scipy.spatial
 import scipy.special
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import cg, gmres
@@ -104,6 +105,22 @@ def test_gmres(target):
             x, residual = solve(matrix, load, 1e-10, cycles)
         np.testing.assert_allclose(x, gmres(matrix, load, rtol=1e-10, restart=20, maxiter=cycles)[0], atol=1e-9)
         assert residual == pytest.approx(np.linalg.norm(load - matrix @ x), abs=1e-12)
+
+
+def test_assembly(target):
+    """The stiffness of a triangle comes from the gradients of its hat functions, which an inverse gives."""
+    rng = np.random.default_rng(0)
+    xy = rng.random((30, 2))
+    mesh = scipy.spatial.Delaunay(xy)
+    t, fixed = mesh.simplices, np.isin(np.arange(30), mesh.convex_hull)
+    f, u, corners = rng.random(len(t)), rng.random(30), np.dstack([np.ones(t.shape), xy[t]])
+    gradients, area = np.linalg.inv(corners)[:, 1:], abs(np.linalg.det(corners)) / 2
+    local = np.einsum("e,eda,edb->eab", area, gradients, gradients)
+    whole = scipy.sparse.coo_array((local.ravel(), (np.repeat(t, 3, 1).ravel(), np.tile(t, 3).ravel()))).toarray()
+    load = np.bincount(t.ravel(), np.repeat(f * area / 3, 3))
+    matrix, right = run("assembly", target, t=t, xy=xy, f=f, fixed=fixed, u=u)
+    assert_close(matrix, whole * np.outer(~fixed, ~fixed) + np.diag(fixed))
+    assert_close(right, np.where(fixed, u, load - whole @ (u * fixed)))
 
 
 def test_pagerank(target, graph):

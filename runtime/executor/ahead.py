@@ -41,7 +41,7 @@ def _ahead(step: Step) -> Steps:
             return (IfKnown(_names(dataflow.used(step)), step, forget),)
         case Branch(_, if_true) if any(each.condition == FALSE for each in find(if_true, Check)):
             # It looks for a subscript that is out of range, which only a call can report. Until then none may be used.
-            read = (name for name in dataflow.inputs_of(if_true) if isinstance(name, Buffer))
+            read = (name for name in dataflow.inputs_of(if_true) if name[0] is Buffer)
             suspects = Forget(_names([*dataflow.definitions((step,)), *read]))
             return (IfKnown(_names(dataflow.used(step)), Branch(step.condition, (suspects,), ()), suspects),)
         case Branch(condition, if_true, if_false):

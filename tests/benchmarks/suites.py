@@ -1,6 +1,7 @@
 """Every suite, in the order in which they run. Two may share a name if they share no target."""
 
 from tests.benchmarks import (
+    assembly,
     costs,
     cpu_products,
     everyday,
@@ -27,6 +28,7 @@ _OTHERS = (
     *gpu_products.REAL_SUITES,
     *gpu_solves.SUITES,
     *spgemm.SUITES,
+    *assembly.SUITES,
     *solves.SUITES,
     *truss.SUITES,
     *programs.SUITES,

@@ -33,12 +33,13 @@ from sparsec.ir.storage import TensorDecl
 from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where, ZeroFilled, free_indices
 from sparsec.ir.types import DType
-from sparsec.passes.analysis.layouts import result_of, storage_order, temporary
+from sparsec.passes.analysis.layouts import temporary
 from sparsec.passes.analysis.presence import absence_matters
 from sparsec.passes.base import Remarks
 from sparsec.passes.builder import Names
 from sparsec.passes.schedule.bits import GOLDEN_RATIO
 from sparsec.passes.sparsify.costs import CostModel
+from sparsec.passes.sparsify.ordering import Plan
 from sparsec.passes.tensor.estimates import plans_for, total_cost
 from sparsec.passes.tensor.lookups.matches import Match, matches_in
 
@@ -75,6 +76,8 @@ class Grouping:
             if not self._pays(best, statement, cost, costs[best]):
                 break
             tried |= {match for match in matches if match.condition == best.match.condition}
+            if _scatters(best.match, statement):  # With its rows in order, the other subscripts are only read.
+                tried |= {it for it in matches if _scatters(it, statement) and set(it.keyed) & set(best.match.keyed)}
             keys, how = ", ".join(format_expr(pair.key) for pair in best.match.pairs), "a hash of " * bool(best.bucket)
             self.remarks.applied(statement.label, f"{_listed(best.match.keyed)} is grouped by {how}{keys}")
             before.append(Prepare((best.assign,)))
@@ -92,20 +95,24 @@ class Grouping:
         if statement.target.is_sparse and not table.bucket:
             if self.program.target.subgroup == 1:
                 return with_it + making < without or self._spares_sort(table, statement)
-            if without < _CLEAR_GAIN * with_it and table.match.probing[0] == storage_order(result_of(statement))[0]:
+            if _scatters(table.match, statement) and self._sorts(statement):
                 return False
         return without - with_it >= _CLEAR_GAIN * making
 
     def _spares_sort(self, table: _Table, statement: Assign) -> bool:
         """Whether it lists each row's elements, which bring several terms each. The model takes it for too long."""
-        plain, others = (
-            plans_for(it, CostModel(it), self.program) for it in (statement, _looking_up(statement, table))
-        )
-        sorts = any(it.places_terms and it.scatters and not (it.is_sorted or it.scatters_by_rows) for it in plain)
+        others = self._plans(_looking_up(statement, table))
         by_rows = (it for it in others if it.scatters_by_rows and it.outer[:1] == table.match.probing)
         has_all_rows = table.assign.target.encoding.levels[0].format == Dense()
         inner = (len(it.outer) - len(it.statement.indices) - len(table.match.keyed) for it in by_rows)
-        return sorts and has_all_rows and any(count > 0 for count in inner)
+        return has_all_rows and any(count > 0 for count in inner) and self._sorts(statement)
+
+    def _sorts(self, statement: Assign) -> bool:
+        plans = self._plans(statement)
+        return any(it.places_terms and it.scatters and not (it.is_sorted or it.scatters_by_rows) for it in plans)
+
+    def _plans(self, statement: Assign) -> list[Plan]:
+        return plans_for(statement, CostModel(statement), self.program)
 
     def _note_pairs(self, statement: Assign, match: Match) -> None:
         """Sparsification takes a table's rows to be short, but there may be few groups, and large ones."""
@@ -122,7 +129,7 @@ class Grouping:
             warn_at(statement.span, f"{text}, and so costs the squares of the groups' sizes", hint)
 
     def _cost(self, statement: Assign) -> float:
-        return total_cost(plans_for(statement, CostModel(statement), self.program))
+        return total_cost(self._plans(statement))
 
     def _table(self, match: Match, statement: Assign) -> _Table:
         name = self.names.fresh("groups")
@@ -183,6 +190,12 @@ class Grouping:
     def _dense(self, hint: str, value: Expr, indices: tuple[Index, ...]) -> Access:
         shape = tuple(index.extent for index in indices)
         return Access(TensorDecl(self.names.fresh(hint), value.type.element, shape, dense(len(shape))), indices)
+
+
+def _scatters(match: Match, statement: Assign) -> bool:
+    """Whether the keys say where the terms of a sparse result go."""
+    own = set(statement.indices)
+    return statement.target.is_sparse and own.issuperset(match.probing) and own.isdisjoint(match.keyed)
 
 
 def _is_shared(rest: Reduction, match: Match) -> bool:

@@ -22,11 +22,12 @@ from sparsec.cli.generated import generate
 from sparsec.diagnostics import Source
 from sparsec.driver import read_source
 from sparsec.frontend import parse
-from sparsec.ir.scalar import evaluate
+from sparsec.ir.node import find
+from sparsec.ir.scalar import Var, evaluate
 from tests.support import SAMPLES, as_operand, random_csr
 
 REAL = ("cora", "pubmed", "bcsstk13")
-SIZES = {"matmul": 32, "block_sparse": 128, "two_four": 32, "mttkrp": 12, "convolution": 8}
+SIZES = {"assembly": 16, "matmul": 32, "block_sparse": 128, "two_four": 32, "mttkrp": 12, "convolution": 8}
 """For the samples that take no graph, and so get drawn operands."""
 SCALARS = {"cycles": 20, "tolerance": 1e-8, "limit": 200, "damping": 0.85, "k": 3}
 LONG = {
@@ -66,11 +67,17 @@ def sample_case(path, graph_name, graph, rng):
             inputs[tensor.name] = _suited(graph, path.stem)
             sizes |= {extent.name: graph.shape[0] for extent in tensor.shape}
     for tensor in arguments:
-        shape = tuple(evaluate(extent, {extent.name: sizes[extent.name]}) for extent in tensor.shape)
+        shape = tuple(
+            evaluate(extent, {var.name: sizes[var.name] for var in find(extent, Var)}) for extent in tensor.shape
+        )
         if tensor.name == "source":
             inputs[tensor.name] = int(np.argmax(np.diff(graph.indptr)))
         elif not tensor.rank:
             inputs[tensor.name] = SCALARS[tensor.name]
+        elif tensor.name == "t":  # A mesh, none of whose elements repeats a node.
+            inputs["t"] = rng.random((shape[0], sizes["N"])).argsort()[:, : shape[1]].astype(tensor.dtype.numpy)
+        elif tensor.name == "fixed":
+            inputs["fixed"] = rng.random(shape) < 0.25
         elif not tensor.is_sparse:
             inputs[tensor.name] = rng.normal(size=shape).astype(tensor.dtype.numpy)
         elif tensor.name not in inputs:

@@ -91,8 +91,8 @@ class _Tracker:
                 return self._noted(step, shared, is_shared=True), owned - shared
             case Branch(condition, if_true, if_false):
                 taken = {buffer for flag, buffer in self.updated.items() if condition == unequal(flag, 0)}
-                if taken & owned:
-                    return (), owned
+                if taken & owned:  # `join-kernels` may have put a kernel on each side.
+                    return self.steps(if_false, owned)
                 (if_true, one), (if_false, other) = self.steps(if_true, owned), self.steps(if_false, owned)
                 return (replace(step, if_true=if_true, if_false=if_false),), one & other | taken
             case Loop(_, test, _, body):

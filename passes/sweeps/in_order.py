@@ -6,12 +6,14 @@ from dataclasses import replace
 
 from sparsec.ir.loop import AnyLoop, Body, CoIterate, Declare, For, Grid, If, Iterations, Let, Load, Reduce, Set, Store
 from sparsec.ir.node import Node, Tree, find, map_children
-from sparsec.ir.scalar import FALSE, ONE, ZERO, Expr, Var, maximum, select
+from sparsec.ir.scalar import FALSE, ONE, ZERO, Const, Expr, Var, maximum, select
 from sparsec.ir.steps import Allocate, Loop, Read
+from sparsec.ir.types import INDEX
 from sparsec.ir.variables import defined_in
 from sparsec.passes.analysis.nests import is_on_host
 from sparsec.passes.step_builder import StepBuilder
-from sparsec.passes.sweeps.sweep import Sweep, without_rows
+from sparsec.passes.sweeps.resuming import Resumer
+from sparsec.passes.sweeps.sweep import OpenEnded, Sweep, without_rows
 
 _WORK_A_LAUNCH = {False: 1 << 23, True: 1 << 18}
 """After this much the kernel returns, so that Ctrl-C is heard. One thread of a GPU is slow."""
@@ -20,19 +22,29 @@ _USUAL_ROW = 16
 
 def run_in_order(steps: StepBuilder, sweep: Sweep) -> None:
     steps.add(*map(Allocate, sweep.private, sweep.private.values()))
-    reached, done = steps.allocate("reached", 1), steps.define("done", 0)
+    reached, done, resumer = steps.allocate("reached", 1), steps.define("done", 0), None
     with steps.nested() as launch:
         with steps.kernel("sweep", Grid(ONE)) as code:
             code.add(*sweep.setup, *(Declare(var, Load(buffer, ZERO)) for var, buffer in sweep.carried.items()))
             code.add(*[Declare(sweep.stop, FALSE)] if sweep.stop else ())
             turn, work, stops = code.declare("turn", done), code.declare("work", 0), sweep.stop or FALSE
-            count = code.let("count", sweep.count)
-            with code.while_((turn < count) & (work < _WORK_A_LAUNCH[steps.target.subgroup > 1]) & ~stops):
-                code.add(Let(sweep.turn, turn), *_counting(without_rows(sweep.body), work), Set(turn, turn + 1))
+            count, most = code.let("count", sweep.count), _WORK_A_LAUNCH[steps.target.subgroup > 1]
+            body = *_counting(without_rows(sweep.body), work), Set(turn, turn + 1)
+            if find(body, OpenEnded):
+                where = steps.names.buffer("where", INDEX)
+                resumer = Resumer(code, code.declare("at", Load(where, ZERO)), where, work >= most)
+                code.add(Store(where, ZERO, ZERO))
+            with code.while_((turn < count) & (work < most) & ~stops):
+                code.add(Let(sweep.turn, turn))
+                if resumer:
+                    resumer.block(body)
+                else:
+                    code.add(*body)
             code.add(*(Store(buffer, ZERO, var) for var, buffer in sweep.carried.items()))
             code.add(Store(reached, ZERO, select(stops, count, turn)))
         steps.add(Read(done, reached, ZERO))
-    steps.add(Loop(sweep.count, (), done < sweep.count, tuple(launch)))
+    steps.add(*resumer.allocations() if resumer else ())
+    steps.add(Loop(Const(INDEX.highest), (), done < sweep.count, tuple(launch)))
 
 
 def _counting(body: Body, work: Var) -> Body:

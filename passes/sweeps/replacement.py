@@ -28,7 +28,7 @@ from sparsec.passes.sweeps.lifetimes import changed, needed_between_rounds
 from sparsec.passes.sweeps.operands import Operands
 from sparsec.passes.sweeps.simplifying import checked_once, with_rows_inlined
 from sparsec.passes.sweeps.statements import Statements
-from sparsec.passes.sweeps.sweep import Sweep
+from sparsec.passes.sweeps.sweep import OpenEnded, Sweep
 from sparsec.passes.sweeps.turns import Place, Turns, may_leave, named_rounds, trip_count
 
 _FEW_ROUNDS = Const(8)
@@ -135,13 +135,14 @@ def _with_setup(body: Body, code: Builder) -> tuple[Body, Body]:
 
 
 def _on_stack(body: Body, private: Mapping[Buffer, Expr]) -> tuple[Body, dict[Buffer, Expr]]:
-    """Small room of a fixed size is the thread's own."""
+    """Small room of a fixed size is the thread's own, unless a turn may be left in the middle."""
     used = {buffer: length for buffer, length in private.items() if buffer in find(body, Buffer)}
     lengths = {
         buffer: int(x.value.real)
         for buffer, x in used.items()
         if isinstance(x, Const) and 0 < x.value.real <= _ON_STACK
     }
+    lengths = {} if find(body, OpenEnded) else lengths
     own = {buffer: Buffer(buffer.name, buffer.element, Space.PRIVATE) for buffer in lengths}
     body = *(Scratch(own[buffer], length) for buffer, length in lengths.items()), *substitute(body, own)
     return body, {buffer: length for buffer, length in used.items() if buffer not in own}

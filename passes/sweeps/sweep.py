@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sparsec.ir.loop import Body
+from sparsec.ir.loop import Body, While
 from sparsec.ir.node import TreeT, rewrite
 from sparsec.ir.scalar import Expr, Var
 from sparsec.ir.storage import Buffer
@@ -23,6 +23,11 @@ class InRow(Expr):
     @property
     def type(self) -> Type:
         return self.position.type
+
+
+@dataclass(frozen=True)
+class OpenEnded(While):
+    """An inner loop that data ends, and that nothing else is sure to end soon."""
 
 
 def without_rows(tree: TreeT) -> TreeT:

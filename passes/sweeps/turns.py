@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from sparsec.ir.control import AssignSlab, Break, ForLoop, IfElse, may_break
-from sparsec.ir.loop import Set
+from sparsec.ir.loop import Set, While
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import find, substitute
 from sparsec.ir.scalar import FALSE, ONE, TRUE, ZERO, Const, Expr, Var, all_of, equal, maximum, minimum, select
@@ -26,7 +26,10 @@ from sparsec.passes.sweeps.faults import Faults
 from sparsec.passes.sweeps.lifetimes import needed_before, needed_between_rounds
 from sparsec.passes.sweeps.operands import unchecked
 from sparsec.passes.sweeps.statements import Statements
+from sparsec.passes.sweeps.sweep import OpenEnded
 from sparsec.passes.sweeps.writes import Write, distance
+
+_FEW_TURNS = 1 << 12
 
 
 def trip_count(start: Expr, stop: Expr, step: Expr) -> Expr:
@@ -125,23 +128,26 @@ class Turns:
         self.statements.rounds = around
 
     @contextmanager
-    def _each_turn(self, count: Expr, goes_on: Expr) -> Iterator[Expr]:
+    def _each_turn(self, count: Expr, goes_on: Expr, is_open: bool = False) -> Iterator[Expr]:
         code = self.code
         if goes_on == TRUE:
             with code.loop("turn", count) as turn:
                 yield turn
             return
         count, turn = code.let("count", count), code.declare("turn", ZERO)
-        with code.while_((turn < count) & goes_on):
+        with code.nested() as body:
             yield turn
-            code.add(Set(turn, turn + 1))
+        is_short = isinstance(count, Const) and count.value.real <= _FEW_TURNS
+        code.add(
+            (OpenEnded if is_open and not is_short else While)((turn < count) & goes_on, (*body, Set(turn, turn + 1)))
+        )
 
     def _repeat(self, repeat: Repeat, place: Place) -> None:
         code, count = self.code, self.code.let("count", self.statements.value(repeat.count, place.scope))
         with self._inside(repeat, place, self.rounds(repeat)) as (inner, goes_on):
             condition = repeat.condition
             holds = code.declare("holds", self.statements.value(condition, inner.scope)) if condition else None
-            with self._each_turn(count, goes_on & (holds or TRUE)):
+            with self._each_turn(count, goes_on & (holds or TRUE), is_open=True):
                 self.block(repeat.body, inner)
                 with code.when(goes_on if condition else FALSE):
                     if holds and condition:
@@ -167,7 +173,7 @@ class Turns:
             with (
                 code.when(~is_safe, is_rare=True),
                 self._inside(loop, place, ZERO if entries else self.rounds(loop)) as (inner, goes_on),
-                self._each_turn(count, goes_on) as turn,
+                self._each_turn(count, goes_on, any(map(may_break, loop.body))) as turn,
             ):
                 inner.scope.values[counter] = code.let(loop.counter.name, start + turn * step)
                 self.block(loop.body, inner)

@@ -11,6 +11,7 @@ from sparsec.driver import Options, compile_source
 from sparsec.ir.control import ForLoop
 from sparsec.ir.loop import Kernel, Search
 from sparsec.ir.node import find
+from sparsec.passes.sweeps import in_order
 from tests.support import SAMPLES, dense, random_csr
 
 IN_ORDER = "sweeps{together=false}"
@@ -219,3 +220,33 @@ def test_sizes_choose_between_a_sweep_and_threads():
         launches = sparsec.profile(lambda: results.append(kernel(rows)))["launches"]  # noqa: B023
         np.testing.assert_array_equal(results[0], rows.cumsum(axis=0) - 1)
         assert (launches < 11) == is_swept
+
+
+def test_a_turn_goes_on_in_the_next_launch(monkeypatch):
+    """Each launch is cut short, in any of the inner loops. Its scalar is set by a kernel that joins a copy's."""
+    monkeypatch.setitem(in_order._WORK_A_LAUNCH, True, 5)
+    spec = """
+    kernel resumed(n: i64[N], limit: i64) -> (steps: i64[N], total: f64) {
+      steps[i] = 0; total = 0
+      for i in range(N) {
+        weight = sum(j: n[j] where j <= i) / 2
+        if i == 1 { steps[i] = -1 } else {
+          for twice in range(2) {
+            m = n[i] + twice
+            repeat limit while m > 1 {
+              for halved in range(limit) { if m mod 2 == 1 { break }; m = m floordiv 2; steps[i] += 1 }
+              if m > 1 { m = 3 * m + 1; total += weight }
+            }
+          }
+        }
+      }
+    }"""
+    starts, steps, total = np.array([7, 5, 16]), [0, -1, 0], 0
+    for i in 0, 2:
+        for m in starts[i], starts[i] + 1:
+            while m > 1:
+                steps[i], total = steps[i] + (m % 2 == 0), total + m % 2 * starts[: i + 1].sum() / 2
+                m = 3 * m + 1 if m % 2 else m // 2
+    kernel, results = sparsec.compile(spec, "sim", pipeline=f"{IN_ORDER},sparsification,join-kernels"), []
+    assert sparsec.profile(lambda: results.extend(kernel(starts, 1 << 62)))["launches"] > 10
+    assert (list(results[0]), results[1]) == (steps, total)

@@ -18,6 +18,7 @@ from sparsec.ir.loop import (
     Fence,
     For,
     Grid,
+    Let,
     Load,
     Prefetch,
     Range,
@@ -30,14 +31,15 @@ from sparsec.ir.loop import (
     load_index,
 )
 from sparsec.ir.monoids import Monoid
-from sparsec.ir.node import Node, find, rewrite
+from sparsec.ir.node import Node, find, rewrite, substitute, walk
 from sparsec.ir.primitives import Sort
 from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, cast, ceil_div, equal, lift, maximum, select, unequal
 from sparsec.ir.steps import PROCESSORS
-from sparsec.ir.storage import Buffer, Space
+from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
+from sparsec.ir.variables import defined_in, written_buffers
 from sparsec.passes.analysis.nests import has_loops, trips
-from sparsec.passes.builder import Builder
+from sparsec.passes.builder import Builder, Names
 from sparsec.passes.gpu.collectives import shuffled
 from sparsec.passes.lower.threads import each_by_threads
 from sparsec.passes.schedule.bits import bits_to_count
@@ -45,7 +47,7 @@ from sparsec.passes.step_builder import StepBuilder
 from sparsec.passes.sweeps.wavefronts.footprint import MOST_TURNS, Footprint
 from sparsec.passes.sweeps.wavefronts.graph import Graph, block_ticket
 from sparsec.passes.sweeps.wavefronts.lane_groups import LaneGroup, shared_loops
-from sparsec.passes.sweeps.wavefronts.slicing import head
+from sparsec.passes.sweeps.wavefronts.slicing import changed_in, head
 from sparsec.passes.sweeps.wavefronts.turns import Trips, allocate_rooms, in_room, write_turn
 
 _THREADS = 512
@@ -105,9 +107,8 @@ class Stages:
                     code.add(Await(code.names.var("done", counters.element), counters, stage, before))
                 code.add(Barrier())
             with code.loop("wavefront", Range(first, stop), unroll=1) as wavefront:
-                self._turn(
-                    code, wavefront, part, in_room(self.footprint.sweep, self.footprint.body, self.footprint.turn)
-                )
+                body = _with_early_loads(self.footprint.body, code.names)
+                self._turn(code, wavefront, part, in_room(self.footprint.sweep, body, self.footprint.turn))
                 code.add(Barrier())
             with code.when(equal(THREAD, 0)):
                 code.add(Fence(), Update(counters, following, Monoid.SUM, lift(1, counters.element), atomic=True))
@@ -124,14 +125,20 @@ class Stages:
             write_turn(code, self.footprint, slot >> _WIDTH_BITS, body)
 
 
+def _with_early_loads(body: Body, names: Names) -> Body:
+    """What a turn will need after its first loop is asked for before it, so that the waits overlap."""
+    first = next((place for place, each in enumerate(body) if has_loops(each)), len(body))
+    later = {*defined_in(body[first:]), *changed_in(body), *written_buffers(body)}
+    loads = (load for each in body[first + 1 :] for load in find(head(each), Load))
+    early = {load: names.var("early", load.type) for load in loads if later.isdisjoint(walk(load))}
+    return *body[:first], *map(Let, early.values(), early), *substitute(body[first:], early)
+
+
 def _prefetches(statement: Stmt) -> Iterator[tuple[Expr, Stmt]]:
     """While a block waits, its rows can be on their way."""
-    loads = [each for each in find(head(statement), Load) if each.buffer.space is Space.GLOBAL]
-    return ((each.mask, Prefetch(each.buffer, each.index)) for each in loads if _is_values(each.buffer))
-
-
-def _is_values(buffer: Buffer) -> bool:
-    return buffer.owner is not None and buffer.owner.depth is None
+    for load in find(head(statement), Load):
+        if (owner := load.buffer.owner) and owner.depth is None and owner.tensor.rank:
+            yield load.mask, Prefetch(load.buffer, load.index)
 
 
 def _keys(graph: Graph, depths: Buffer) -> tuple[Buffer, Expr]:

@@ -19,6 +19,7 @@ from sparsec.ir.loop import (
     Iterations,
     Let,
     LevelWalk,
+    Prefetch,
     Reduce,
     Set,
     Stmt,
@@ -139,7 +140,7 @@ class Slicer:
 
     def _statement(self, statement: Stmt, probe: Probe) -> Iterator[Stmt]:
         for condition, action in probe(statement):
-            if self.knows(action):
+            if self.knows(action.index if isinstance(action, Prefetch) else action):
                 yield from _when(self.may(condition, hold=True), (action,))
         match statement:
             case If(condition, if_true, if_false) if not self.knows(condition):

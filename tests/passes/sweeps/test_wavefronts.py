@@ -9,9 +9,12 @@ import scipy.sparse
 from scipy.sparse.linalg import spsolve_triangular
 
 import sparsec
+from sparsec.api.cache import compile_cached
+from sparsec.api.kernel import Kernel
 from sparsec.diagnostics import Error, Source
 from sparsec.driver import Options, compile_source
 from sparsec.passes.sweeps.wavefronts.tasks import Tasks
+from sparsec.runtime.devices.host.device import HostDevice
 from tests.support import assert_assembles, for_gpu, random_csr
 
 SWEEP = "for i in range(N) { x[i] = (b[i] - sum(j: A[i, j] * x[j] where j != i)) / A[i, i] }"
@@ -25,7 +28,8 @@ ILU = """kernel ilu(A: f64[N, N] csr) -> (F: f64[N, N] csr) {
     F[i, j] -= F[i, k] * F[k, j] where j > k and stored(F[i, j])
   } } }
 }"""
-ONLY_SWEEPS = "sweeps,sparsification"
+ONLY_SWEEPS = "sweeps,sparsification,compress-indices{optional}"
+"""All ready for `bind`, which so compiles nothing more."""
 
 
 def spec(*loops, name="k"):
@@ -95,13 +99,15 @@ def test_threads_share_only_wide_wavefronts_and_change_no_bit(monkeypatch):
         run(tasks, steps)
 
     monkeypatch.setattr(Tasks, "run", telling)
+    text = Source("telling.spec", spec(SOLVE, name="telling"))
+    built = compile_cached(text, Options("cpu", pipeline=ONLY_SWEEPS))
     for a, is_wide in (layers(6, 20000), True), (layers(3000, 20), False):
         b, results = np.linspace(1, 2, a.shape[0]), []
         for threads in 1, 2, 3, 7:
             monkeypatch.setenv("SPARSEC_NUM_THREADS", str(threads))
             with warnings.catch_warnings(record=True) as said:
                 warnings.simplefilter("always")
-                results.append(sparsec.compile(spec(SOLVE, name="telling"), "cpu", pipeline=ONLY_SWEEPS).bind(A=a)(b=b))
+                results.append(Kernel(built.manifest, built.code, HostDevice()).bind(A=a)(b=b))
             assert any("shared" in str(each.message) for each in said) == (is_wide and threads > 1)
         np.testing.assert_allclose(a @ results[0], b)
         assert all(np.array_equal(results[0], other) for other in results)

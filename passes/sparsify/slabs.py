@@ -84,6 +84,8 @@ def _split(subscript: Expr) -> tuple[Expr, float]:
 def write_slab(steps: StepBuilder, slab: AssignSlab) -> None:
     target = slab.target
     take_over(steps, target.values, target.value_count)
+    if slab.value == Access(target, slab.subscripts):  # The kernel that follows does the writing.
+        return
     reads_others = any(use.tensor == target and use.subscripts != slab.subscripts for use in find(slab.value, Access))
     if not (target.is_sparse and reads_others):
         _write(steps, slab, target.values)

@@ -42,6 +42,7 @@ from sparsec.passes.cpu.lanes import (
     not_unrolled,
     overrunning,
 )
+from sparsec.passes.cpu.leaders import with_losers_skipped
 from sparsec.passes.cpu.memory_hints import with_memory_hints
 from sparsec.passes.cpu.vector_totals import with_vector_accumulators
 from sparsec.passes.cpu.widths import in_tiles, narrow_or, reduced_by_width, shares_width, stands_alone
@@ -68,6 +69,7 @@ def vectorize_kernel(kernel: Kernel, vl: int | None, names: Names) -> tuple[Step
     body = vectorizer.body(map_children(kernel.body, vectorizer.cache_blocked))
     if not vectorizer.done:
         raise Declined(vectorizer.reasons[-1] if vectorizer.reasons else "it has no loop")
+    body = with_losers_skipped(body, names)
     body = without_dead_code(with_vector_accumulators(body, names.target.vector_bytes, names))
     body, hints = with_memory_hints(replace(kernel, body=body), names)
     return (replace(kernel, body=body),), "; ".join(dict.fromkeys([*vectorizer.done, *hints]))

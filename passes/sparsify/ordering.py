@@ -133,6 +133,8 @@ class Planner:
     may_convert: bool = True
     counts_terms: bool = False
     """Whether a second scatter, which finds the gaps under a vector's elements, costs less than a conversion."""
+    scatters_atomically: bool = False
+    """Then the pairs of an `argmax` cannot be scattered: each update would take a lock, for which a hub would queue."""
 
     def plan(self, statement: Assign) -> Plan:
         wanted = self.wanted_in(statement)
@@ -169,6 +171,8 @@ class Planner:
     def _can_scatter(self, statement: Assign, reduction: Reduction) -> bool:
         if statement.target.is_sparse:
             return reduction.monoid.ignores_zeros or reduction.needs_a_term
+        if reduction.monoid is Monoid.BEST and self.scatters_atomically:
+            return False
         rounds = reduction.monoid is Monoid.SUM and reduction.type.element.kind >= Kind.REAL
         misses_zeros = counts_zeros(reduction) and not (self.counts_terms and len(statement.indices) == 1)
         return not (misses_zeros or reduction.is_ordered or (rounds and self.deterministic))

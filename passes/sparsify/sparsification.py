@@ -69,8 +69,9 @@ class Sparsification(SchedulingPass):
 
         def planner_for(statement: Assign) -> Planner:
             order = self.order if self.applies_to(statement.label) else ()
-            target = program.target
-            return Planner(CostModel(statement), target.deterministic, order, counts_terms=target.subgroup == 1)
+            model, on_gpu = CostModel(statement), program.target.subgroup > 1
+            deterministic = program.target.deterministic
+            return Planner(model, deterministic, order, counts_terms=not on_gpu, scatters_atomically=on_gpu)
 
         bindings = Bindings(program, remarks, self.bound)
         lowering = StatementLowering(Names(program), remarks, planner_for, program.declared, bindings)

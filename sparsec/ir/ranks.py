@@ -57,8 +57,9 @@ def first_greatest(key: Expr, index: Index, condition: Expr) -> Expr:
     return place_of(Reduction(Monoid.BEST, (index,), ranked(key, index), condition))
 
 
-def ranked_key(reduction: Reduction) -> Expr:
-    """The key of a reduction that `first_greatest` made."""
-    assert isinstance(reduction.body, Binary)
-    key = reduction.body.left
-    return key.operand if isinstance(key, Cast) and key.operand.type is DType.I32 else key
+def key_in(pair: Expr) -> Expr:
+    """As it was given to `ranked`."""
+    assert isinstance(pair, Binary)
+    return (
+        pair.left.operand if isinstance(pair.left, Cast) and pair.left.operand.type.element is DType.I32 else pair.left
+    )

@@ -15,7 +15,7 @@ import numpy as np
 from sparsec.ir import scalar
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import find, unexpected
-from sparsec.ir.ranks import TopK, ranked_key
+from sparsec.ir.ranks import TopK, key_in
 from sparsec.ir.scalar import ONE, TRUE, Binary, BinaryOp, Cast, Const, Expr, Select, Unary, UnaryOp, Var
 from sparsec.ir.tensor import Access, Index, Reduction, Stored, Where, ZeroFilled, free_indices
 from sparsec.ir.types import INDEX, Kind
@@ -88,8 +88,8 @@ class Evaluator:
                 return Values(listed, present=listed)
             case ZeroFilled(operand):
                 return self.values(operand, frame)._replace(present=YES)
-            case Unary(UnaryOp.PLACE, Reduction(_, (index,), _, condition) as best):
-                contest = Contest(self, index, ranked_key(best), condition)
+            case Unary(UnaryOp.PLACE, Reduction(_, (index,), pair, condition)):
+                contest = Contest(self, index, key_in(pair), condition)
                 return self._outcome(expr, contest.first, contest.rows, frame)
             case TopK(count, index, key, condition):
                 contest = Contest(self, index, key, condition, count)

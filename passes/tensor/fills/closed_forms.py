@@ -17,30 +17,15 @@ from dataclasses import dataclass, replace
 
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.presence import is_always_present
-from sparsec.ir.ranks import place_of, ranked, ranked_key
-from sparsec.ir.scalar import (
-    FALSE,
-    ONE,
-    TRUE,
-    ZERO,
-    BinaryOp,
-    Expr,
-    Select,
-    all_of,
-    binary,
-    cast,
-    conjuncts_of,
-    equal,
-    minimum,
-    product,
-    select,
-)
-from sparsec.ir.tensor import Access, Index, Reduction, Stored, Where, ZeroFilled, free_indices
+from sparsec.ir.ranks import key_in
+from sparsec.ir.scalar import FALSE, ONE, TRUE, Expr, Select, all_of, cast, conjuncts_of, product, select
+from sparsec.ir.tensor import Access, Index, Reduction, Stored, ZeroFilled, free_indices
 from sparsec.ir.types import INDEX, DType, Kind
 from sparsec.passes.analysis.regions import region_of
 from sparsec.passes.base import Declined
 from sparsec.passes.tensor.fills.expansions import expanded_sum
 from sparsec.passes.tensor.fills.factoring import Factored
+from sparsec.passes.tensor.fills.first_gap import with_first_gap
 from sparsec.passes.tensor.fills.gapped import Gapped, taken_if
 from sparsec.passes.tensor.fills.monotone_fills import monotone_extreme
 from sparsec.passes.tensor.fills.numbers import number_of
@@ -117,9 +102,9 @@ def _nested(reduction: Reduction, inner: tuple[Index, ...]) -> Expr:
 
 def _by_rows(gapped: Gapped) -> Closed:
     factored, monoid = Factored.of(gapped), gapped.fill.monoid
-    gaps_tie = monoid is Monoid.BEST and not gapped.varies(ranked_key(gapped.fill))
+    gaps_tie = monoid is Monoid.BEST and not gapped.varies(key_in(gapped.fill.body))
     if gaps_tie and factored.terms.condition == TRUE and not gapped.writer.rows:
-        return Closed(_by_first_gap(gapped, factored.guard), "takes only the first gap, since they all tie")
+        return Closed(with_first_gap(gapped, factored.guard), "takes only the first gap, since they all tie")
     if _is_shared(gapped, factored):
         return Closed(SharedFill(gapped, factored).closed(), "takes the gaps from a total that all rows share")
     if monoid in _FROM_SHARED_TERMS and not gapped.window:
@@ -132,19 +117,6 @@ def _by_rows(gapped: Gapped) -> Closed:
     is_neutral = is_throughout(gapped.writer, fill, identity, set(gapped.fill.indices))
     result = gapped.swept_again(gapped.writer.held(gapped.entries, gapped.free), ~is_neutral)
     return Closed(result, "visits only the entries, wherever the gaps turn out to add nothing")
-
-
-def _by_first_gap(gapped: Gapped, guard: Expr) -> Expr:
-    """A row of n entries has a gap among its first n + 1 points. It is sought only if it could win."""
-    writer, mask, fill, [index] = gapped.writer, gapped.split.mask, gapped.fill, gapped.fill.indices
-    start, stop = (gapped.window.start, gapped.window.stop) if gapped.window else (ZERO, index.extent)
-    entries = writer.held(gapped.entries, gapped.free)
-    earliest = binary(BinaryOp.BEST, entries, ranked(ranked_key(fill), start))
-    could_win = guard & equal(place_of(earliest), start)
-    length = Where(could_win, Reduction(Monoid.SUM, (index,), ONE, mask) + 1)
-    is_early = writer.within(index, start, minimum(start + length, stop))
-    first = writer.held(replace(fill, condition=is_early & ~mask), gapped.free)
-    return binary(BinaryOp.BEST, entries, first)
 
 
 def _is_shared(gapped: Gapped, factored: Factored) -> bool:

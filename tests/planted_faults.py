@@ -93,6 +93,10 @@ def _suited(matrix, sample):
     if sample == "truss":
         edges = scipy.sparse.triu(abs(matrix) + abs(matrix.T), 1)
         return scipy.sparse.csr_array(edges + edges.T)
+    if sample == "mcl":  # Without ties, which rounding would decide.
+        edges = scipy.sparse.triu(abs(matrix) + abs(matrix.T), 1)
+        edges.data = np.random.default_rng(0).uniform(1, 2, edges.nnz)
+        return scipy.sparse.csr_array(edges + edges.T)
     if sample == "gcn":
         return abs(matrix) + scipy.sparse.eye_array(matrix.shape[0])
     return abs(matrix) if sample == "shortest_paths" else matrix

@@ -19,7 +19,8 @@ from sparsec.ir.control import AssignSlab, Break, ForLoop, IfElse, targets_in
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import Node, Tree, children, find
 from sparsec.ir.program import Program
-from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Expr, Unary, evaluate
+from sparsec.ir.ranks import TopK, key_in, ranked_value
+from sparsec.ir.scalar import TRUE, Binary, BinaryOp, Expr, Unary, UnaryOp, evaluate
 from sparsec.ir.steps import Steps
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Repeat, Stored, Where, free_indices
@@ -161,6 +162,11 @@ def _flops(expr: Node, around: Needs, evaluator: Evaluator) -> int:
     """`around` holds wherever the value is wanted."""
     if not isinstance(expr, Expr) or isinstance(expr, Access | Stored) or not find(expr, Access):
         return 0
+    match expr:
+        case Unary(UnaryOp.PLACE, Reduction(_, (index,), pair, condition)):
+            expr = Reduction(Monoid.MAX, (index,), ranked_value(key_in(pair)), condition)
+        case TopK(_, index, key, condition):  # All points compete, wherever the outcome is wanted.
+            return _flops(Reduction(Monoid.MAX, (index,), ranked_value(key), condition), (), evaluator)
     indices = free_indices(expr)
     names = {index.name for index in indices}
     needs = tuple(need for need in around if set(indices_of([need])) <= names)

@@ -187,7 +187,7 @@ class Lowering:
         condition = inner.truth(fold.condition) if fold.condition else TRUE
         inner = inner.under(condition)
         if fold.finds_place:
-            return first_greatest(lower_key(inner, fold.body, fold.function), *bound.values(), condition)
+            return first_greatest(lower_key(inner, fold.body, fold.function), bound[fold.indices[0].name], condition)
         body = cast(inner.truth(fold.body), dtype) if counts else inner.value(fold.body, dtype)
         return Reduction(monoid, tuple(bound.values()), body, condition, span=fold.span)
 

@@ -45,6 +45,11 @@ def key_of(value: Expr, least_first: bool = False) -> Expr:
     return -1 - value if least_first else value
 
 
+def ranked_value(key: Expr) -> Expr:
+    """A number in the order of the key, from which `key_of` gives that again."""
+    return key.operand if isinstance(key, Unary) and key.op is UnaryOp.ORDINAL else key
+
+
 def ranked(key: Expr, place: Expr) -> Expr:
     return Binary(BinaryOp.RANKED, cast(key, INDEX), place)
 

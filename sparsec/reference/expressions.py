@@ -90,10 +90,10 @@ class Evaluator:
                 return self.values(operand, frame)._replace(present=YES)
             case Unary(UnaryOp.PLACE, Reduction(_, (index,), pair, condition)):
                 contest = Contest(self, index, key_in(pair), condition)
-                return self._outcome(expr, contest.first, contest.rows, frame)
-            case TopK(count, index, key, condition):
-                contest = Contest(self, index, key, condition, count)
-                wins = self._outcome(expr, contest.winners, (*contest.rows, index), frame)
+                return self._once(expr, contest.first).at([frame.coordinates(row.name) for row in contest.rows])
+            case TopK(condition=condition):
+                table, indices = self._winners(expr)
+                wins = table.at([frame.coordinates(index.name) for index in indices])
                 return wins._replace(present=self._test(condition, frame).present)
             case Unary(op, operand):
                 return operations.unary(op, self.values(operand, frame), dtype)
@@ -114,10 +114,14 @@ class Evaluator:
                 return self._reduced(expr, frame).at([frame.coordinates(index.name) for index in free_indices(expr)])
         unexpected(expr)
 
-    def _outcome(self, expr: Expr, decide: Callable[[], Table], indices: Sequence[Index], frame: Frame) -> Values:
+    def _winners(self, topk: TopK) -> tuple[Table, tuple[Index, ...]]:
+        contest = Contest(self, topk.index, topk.key, topk.condition, topk.count)
+        return self._once(topk, contest.winners), (*contest.rows, topk.index)
+
+    def _once(self, expr: Expr, decide: Callable[[], Table]) -> Table:
         if expr not in self._whole:
             self._whole[expr] = decide()
-        return self._whole[expr].at([frame.coordinates(index.name) for index in indices])
+        return self._whole[expr]
 
     def _test(self, condition: Expr, frame: Frame) -> Values:
         """As a condition, an equation of indices is present only where it holds."""
@@ -154,7 +158,7 @@ class Evaluator:
             case Where(condition, body):
                 return self.truth_needs(condition) + self.needs(body)
             case TopK(condition=condition):
-                return self.truth_needs(condition)
+                return self.truth_needs(condition, is_true=False)
             case Reduction(Monoid.SUM | Monoid.ANY):
                 inside = indices_of(self._visit_needs(expr))
                 names = tuple(index.name for index in free_indices(expr) if index.name in inside)
@@ -201,6 +205,9 @@ class Evaluator:
                 if slopes := {name: slope for name, slope in (_slopes(gap) or {}).items() if abs(slope) == 1}:
                     names = tuple(index.name for index in free_indices(gap))
                     return (Linear(names, slopes, lambda points: self.values(gap, Frame(points, {})).value),)
+            case TopK() if is_true:
+                table, indices = self._winners(condition)
+                return (Listed(table.pattern, tuple(index.name for index in indices)),)
         return self.needs(condition) + (self._solved(condition) if is_true else ())
 
     def _solved(self, condition: Expr) -> Needs:

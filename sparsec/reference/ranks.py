@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sparsec.ir.scalar import ONE, TRUE, Binary, BinaryOp, Const, Expr, Unary, UnaryOp
+from sparsec.ir.ranks import ranked_value
+from sparsec.ir.scalar import ONE, TRUE, Binary, BinaryOp, Const, Expr
 from sparsec.ir.tensor import Index, free_indices
 from sparsec.reference.operations import interval
 from sparsec.reference.patterns import Pattern, grouped, keys
@@ -46,7 +47,7 @@ class Contest:
 
     @property
     def _value(self) -> Expr:
-        return self.key.operand if isinstance(self.key, Unary) and self.key.op is UnaryOp.ORDINAL else self.key
+        return ranked_value(self.key)
 
     def winners(self) -> Table:
         """Whether each point wins, by its row and then its place."""

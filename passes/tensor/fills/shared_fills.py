@@ -114,7 +114,7 @@ class SharedFill:
         gapped, writer, terms = self.gapped, self.gapped.writer, self.factored.terms
         extreme = writer.held(terms)
         if terms.monoid is Monoid.BEST:
-            is_extreme = equal(*terms.indices, place_of(extreme))
+            is_extreme = equal(terms.indices[0], place_of(extreme))
         else:
             is_extreme = terms.condition & (equal(terms.body, extreme) | unequal(terms.body, terms.body))
         has_gap = writer.held(cast(gapped.in_a_gap(is_extreme), DType.I8), gapped.free)

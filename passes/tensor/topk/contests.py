@@ -11,8 +11,8 @@ from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import Node, Tree, find, map_children, substitute
 from sparsec.ir.presence import is_always_present
 from sparsec.ir.program import Program
-from sparsec.ir.ranks import TopK, key_of
-from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, Unary, UnaryOp, all_of, conjuncts_of, maximum, minimum
+from sparsec.ir.ranks import TopK, key_of, ranked_value
+from sparsec.ir.scalar import ONE, TRUE, ZERO, Expr, all_of, conjuncts_of, maximum, minimum
 from sparsec.ir.steps import Alias, Define, Step, Steps
 from sparsec.ir.storage import TensorDecl
 from sparsec.ir.subscripts import RangeCheck
@@ -93,8 +93,7 @@ class _Contest:
 
     @cached_property
     def _value(self) -> Expr:
-        key = self.topk.key
-        return key.operand if isinstance(key, Unary) and key.op is UnaryOp.ORDINAL else key
+        return ranked_value(self.topk.key)
 
     @cached_property
     def _rows(self) -> tuple[Index, ...]:

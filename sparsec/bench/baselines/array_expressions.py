@@ -12,6 +12,7 @@ from sparsec.bench.baselines.terms import Algebra, Term, Unsuited
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import unexpected
 from sparsec.ir.presence import KEEPS_ZERO, is_positive_literal
+from sparsec.ir.ranks import TopK, key_in, ranked_value
 from sparsec.ir.scalar import (
     KERNEL_OPS,
     TRUE,
@@ -80,6 +81,10 @@ class Translator:
             case Cast(operand):
                 term = self.term(operand)
                 return term.then(operator.methodcaller("astype", self.algebra.library.element(dtype, term.is_sparse)))
+            case Unary(UnaryOp.PLACE, Reduction(_, (index,), pair, condition)):
+                return self._first_greatest(index, ranked_value(key_in(pair)), condition)
+            case TopK():
+                raise Unsuited(f"{self.algebra.library.name} has no topk that takes the first on a tie")
             case Unary(op, operand):
                 return self._unary(op, self.term(operand))
             case Binary():
@@ -152,6 +157,16 @@ class Translator:
             return algebra.spread(self.term(monoid.identity(dtype)), kept)
         axes, reduce = tuple(range(len(expr.indices))), getattr(algebra.library.xp, monoid.value)
         return Term(kept, algebra.spread(body, expr.indices + kept).then(lambda array: reduce(array, axes)).run)
+
+    def _first_greatest(self, index: Index, value: Expr, condition: Expr) -> Term:
+        if condition != TRUE or 0 in self.algebra.shape(free_indices(value)):
+            raise Unsuited(f"{self.algebra.library.name} has no argmax that may find nothing")
+        method = "argmax"
+        if isinstance(value, Unary) and value.op is UnaryOp.NEG:
+            method, value = "argmin", value.operand
+        body = self.term(value)
+        kept = tuple(each for each in body.indices if each != index)
+        return Term(kept, body.then(operator.methodcaller(method, axis=body.indices.index(index))).run)
 
     def _extremes(self, monoid: Monoid, body: Term, indices: Sequence[Index]) -> Term:
         kept = tuple(index for index in body.indices if index not in indices)

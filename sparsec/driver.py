@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from sparsec.diagnostics import Error, Source, did_you_mean
 from sparsec.frontend import parse
 from sparsec.frontend.imports import read_text, with_imports
+from sparsec.frontend.lexer import warn_of_divisions
 from sparsec.ir.node import Form
 from sparsec.ir.program import Program
 from sparsec.ir.verifier import verify
@@ -149,6 +150,7 @@ def compile_source(
     with _activity("front end", observer):
         source = with_imports(source)
         parsed, sizes = parse_source(source, options)
+        warn_of_divisions(source)
     parsed, plan = replace(parsed, target=target), with_topk_lowered(with_control_lowered(plan, parsed), parsed)
     with _activity("verifier", observer):
         verify(parsed)

@@ -9,7 +9,7 @@ from enum import Enum
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from sparsec.diagnostics import Source, SourceError, Span, error_at
+from sparsec.diagnostics import Source, SourceError, Span, error_at, warn_at
 from sparsec.frontend import limits
 from sparsec.frontend.syntax import Name
 
@@ -29,6 +29,8 @@ _TOKEN = re.compile(
     | (?P<symbol>-> | \*\* | && | \|\| | [-+*/=!<>]= | .)""",
     re.VERBOSE,
 )
+_DIVISION = re.compile(r"//\s*(?:[0-9]+|\w+\[[\w, ]*\])[\s)\]}]*")
+"""A comment that holds nothing but an operand."""
 _HABITS = {
     "^": "write a ** b for a power, and a != b for an exclusive or",
     "@": "write a product with its indices, as in y[i] = A[i, j] * x[j]",
@@ -77,6 +79,16 @@ def _tokens(text: str) -> Iterator[Token]:
             yield Token(Lexeme(found.lastgroup), found.group(), found.start(), starts_line)
             starts_line, stop = False, found.end()
     yield Token(Lexeme.END, "", stop, True)
+
+
+def warn_of_divisions(source: Source) -> None:
+    """`a // 2` is `a` and a comment."""
+    follows_value = False
+    for found in _TOKEN.finditer(source.text) if "//" in source.text else ():
+        if follows_value and _DIVISION.fullmatch(found.group()):
+            warn_at(Span(source, *found.span()), "// starts a comment, so this is ignored", "to divide, write floordiv")
+        if found.lastgroup != "blank":
+            follows_value = found.lastgroup in ("word", "number") or found.group() in ")]"
 
 
 class Cursor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any, NamedTuple, TypeVar
 
 from sparsec.diagnostics import Error, Source, SourceError, Span, did_you_mean, error_at
@@ -32,6 +33,7 @@ from sparsec.frontend.syntax import (
     subterms,
 )
 from sparsec.frontend.term_parser import bad_call
+from sparsec.frontend.unknown_functions import hint_for_function
 
 Definition = TypeVar("Definition", bound=Kernel | Layout)
 
@@ -172,7 +174,7 @@ def _merge(known: dict[str, Definition], imported: Mapping[str, Definition], wha
 def _unknown(call: Call, kernels: list[str], may_mean_a_value: bool) -> SourceError:
     name, span = call.callee.name, call.callee.span
     near = did_you_mean(name, kernels)
-    if may_mean_a_value and not near:
+    if may_mean_a_value and (hint_for_function(name) or not get_close_matches(name, kernels, cutoff=0.75)):
         return bad_call(Name(span, name), call.arguments)
     remedy = f'define it, or import "FILE" that does{"; the kernels are " * bool(kernels)}{", ".join(kernels)}'
     return error_at(span, f"there is no kernel {name}", near or remedy)

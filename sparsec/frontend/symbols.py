@@ -15,6 +15,7 @@ from sparsec.ir.subscripts import RangeCheck
 from sparsec.wording import counted
 
 _FOREIGN_CONSTANTS = {"True": "true", "False": "false", "Inf": "inf", "INF": "inf", "infinity": "inf", "NaN": "nan"}
+_FOREIGN_CONSTANTS |= dict.fromkeys(("pi", "PI"), "3.141592653589793")
 
 
 @dataclass

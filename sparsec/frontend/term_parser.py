@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 import sys
 from dataclasses import replace
 
@@ -199,6 +200,7 @@ def bad_call(callee: Name, operands: tuple[Term, ...]) -> SourceError:
     if reduction:
         return error_at(span, f"{name} needs an index to run over", reduction)
     hint = f"write {FOREIGN_TYPES[name]}(...)" if name in FOREIGN_TYPES else hint_for_function(name)
-    if not hint and operands and all(isinstance(operand, Name) for operand in operands):
+    is_tensor = re.search(rf"\b{name}\s*[:[]", span.source.text)
+    if is_tensor and operands and all(isinstance(operand, Name) for operand in operands):
         hint = f"subscripts go in square brackets: {name}[{', '.join(operand.text for operand in operands)}]"
     return error_at(span, f"{name} is not a function", hint or all_functions())

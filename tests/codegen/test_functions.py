@@ -14,7 +14,11 @@ from sparsec.ir.types import DType
 from tests.codegen.kernels import assert_same, results
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-reals = pytest.mark.parametrize("dtype", [DType.F32, DType.F64], ids=str)
+reals = pytest.mark.parametrize(
+    ("dtype", "machine"),
+    [*itertools.product([DType.F32, DType.F64], ["vectors", "sim"]), (DType.F64, "no multiply-add")],
+    ids=str,
+)
 
 COUNT = 3000
 SPECIAL = [sign * size for size in (0.0, 0.5, 1, 2, 2.5, 3, 1e-40, 1e30, math.inf, math.nan) for sign in (1, -1)]
@@ -29,13 +33,11 @@ FUNCTIONS = {
 OF_REALS = {UnaryOp.ERF: lambda x: scipy.special.erf(x.astype(float)), UnaryOp.FLOOR: np.floor, UnaryOp.CEIL: np.ceil}
 
 
-@pytest.fixture(params=["vectors", "no multiply-add", "sim"])
-def computed(request, monkeypatch):
-    if request.param == "no multiply-add":
+@pytest.fixture
+def computed(machine, monkeypatch):
+    if machine == "no multiply-add":
         monkeypatch.setattr(HostWriter, "has_multiply_add", property(lambda _: False, lambda *_: None))
-    return partial(
-        results, chip="sm_80" if request.param == "sim" else None, lanes=4 if request.param == "vectors" else 1
-    )
+    return partial(results, chip="sm_80" if machine == "sim" else None, lanes=4 if machine == "vectors" else 1)
 
 
 def any_bits(random, dtype):

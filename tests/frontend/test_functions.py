@@ -107,3 +107,15 @@ def test_hints_offer_only_what_was_meant(value, words):
     with pytest.raises(sparsec.Error) as raised:
         program_of(value)
     assert words in str(raised.value)
+
+
+def test_an_unknown_function_of_scalars_is_not_taken_for_a_kernel_or_a_tensor():
+    for name, words in ("tan", "write sin"), ("asin", "the functions are"):
+        with pytest.raises(sparsec.Error, match=words):
+            parse(Source("test.spec", f"kernel main(x: f64) -> (y: f64) {{ y = {name}(x) }}"))
+
+
+def test_a_comment_that_looks_like_a_division_warns():
+    with pytest.warns(sparsec.SparsecWarning, match="floordiv") as caught:
+        sparsec.compile("kernel half(n: i32) -> (y: i32) { // 1\n y = (n // 2 terms\n + n) // 2\n}", "cpu")
+    assert len(caught) == 1

@@ -184,7 +184,8 @@ class Translator:
 
 
 def _of_entries(function: Callable[[Any], Any], matrix: Term) -> Term:
-    return matrix.then(lambda m: type(m)((function(m.data), m.indices, m.indptr), shape=m.shape))
+    compressed = matrix.then(lambda m: m if m.format in ("csr", "csc") else m.tocsr())
+    return compressed.then(lambda m: type(m)((function(m.data), m.indices, m.indptr), shape=m.shape))
 
 
 def _plain(access: Access) -> Access:

@@ -82,7 +82,7 @@ class Chooser:
             self.remarks.declined(label, f"{called} launches its statements in each round: {reason}")
             return None
         proviso = "" if is_small == TRUE else " while its rounds are small"
-        self.remarks.applied(label, "; ".join([f"{called} is one kernel{proviso}", *found.remarks]))
+        self.remarks.applied(label, "; ".join([f"{called} is one kernel{proviso}", *dict.fromkeys(found.remarks)]))
         for each, cost in found.costs.items():
             self.remarks.costs.setdefault(each, str(cost))
         return replace(found, steps=(*before, *found.steps, *after))

@@ -25,6 +25,8 @@ class Entries:
 
     patterns: tuple[Access, ...]
     checks: tuple[RangeCheck, ...]
+    rival: Access | None = None
+    """A second list that has all such turns too. The shorter is walked, since either may be a hub's."""
 
     @staticmethod
     def of(loop: ForLoop, live: Live) -> Entries | None:
@@ -49,6 +51,9 @@ class Entries:
         )
         points = lattice(_acts([step for step in loop.body if step not in checks], live), is_listed)
         patterns = () if points.is_full else tuple(each for each in points.cover if isinstance(each, Access))
+        drivers = [each for each in points.drivers if isinstance(each, Access)]
+        if len(drivers) > 1 and not find(loop.body, ForLoop):
+            return Entries((drivers[0],), checks, drivers[1])
         is_merged_backwards = len(patterns) > 1 and loop.step.value.real < 0
         return Entries(patterns, checks) if patterns and not is_merged_backwards else None
 

@@ -16,7 +16,7 @@ from sparsec.ir.types import INDEX, DType
 from sparsec.passes.analysis.liveness import Live, reads
 from sparsec.passes.analysis.presence import presence_of
 from sparsec.passes.builder import Names
-from sparsec.passes.sweeps.lifetimes import changed, needed_before
+from sparsec.passes.sweeps.lifetimes import changed, needed_before, needed_between_rounds
 
 
 def as_counted(repeat: Repeat, names: Names) -> tuple[Steps, ForLoop, Steps]:
@@ -62,11 +62,20 @@ def checked_once(steps: Steps, passed: frozenset[Expr] = frozenset()) -> Steps:
 
 
 def with_rows_inlined(steps: Steps, live: Live) -> Steps:
-    """The tensors in `live` are needed after the steps."""
-    for place, step in enumerate(steps):
-        if isinstance(step, Assign) and (rest := _inlined(step, steps[place + 1 :], live)) is not None:
-            return *steps[:place], *with_rows_inlined(rest, live)
-    return steps
+    """The tensors in `live` may be needed after the steps, or after a `break` among them."""
+    done: list[Step] = []
+    while steps:
+        step, steps = steps[0], steps[1:]
+        if isinstance(step, Assign) and (rest := _inlined(step, steps, live)) is not None:
+            steps = rest
+            continue
+        if isinstance(step, IfElse):
+            first, second = (with_rows_inlined(side, live | reads(steps)) for side in (step.if_true, step.if_false))
+            step = replace(step, if_true=first, if_false=second)
+        elif isinstance(step, ForLoop | Repeat):
+            step = replace(step, body=with_rows_inlined(step.body, needed_between_rounds(step, live | reads(steps))))
+        done.append(step)
+    return tuple(done)
 
 
 def _inlined(row: Assign, later: Steps, live: Live) -> Steps | None:

@@ -167,7 +167,7 @@ class Turns:
         if entries:
             with code.when(is_safe):
                 rest = tuple(each for each in loop.body if each not in entries.checks)
-                self._walk(replace(loop, body=rest), entries, place)
+                self._walk_shorter(replace(loop, body=rest), entries, place)
             self.statements.costs = {}  # Any other turns only find the first that fails.
         if is_safe != TRUE:
             with (
@@ -186,6 +186,20 @@ class Turns:
             scope.values[counter] = self.code.let("end", end)
             passes += [~self.statements.value(unchecked(each.strays), scope) for each in entries.checks]
         return self.code.let("is_safe", all_of(passes))
+
+    def _walk_shorter(self, loop: ForLoop, entries: Entries, place: Place) -> None:
+        if not entries.rival:
+            self._walk(loop, entries, place)
+            return
+        code, statements, scope = self.code, self.statements, place.scope.nested()
+        outer, both = dict(statements.walked), replace(entries, patterns=(*entries.patterns, entries.rival))
+        lists = self._lists(both, Access(loop.counter, ()), scope)
+        located, statements.walked = TurnEmitter(code, (), statements.operands).located(scope, *lists), outer
+        first, second = (located.cursor(each.pattern).children() for each in lists)
+        with code.when(first.stop - first.start <= second.stop - second.start):
+            self._walk(loop, entries, place)
+        with code.otherwise():
+            self._walk(loop, replace(entries, patterns=(entries.rival,)), place)
 
     def _walk(self, loop: ForLoop, entries: Entries, place: Place) -> None:
         code, statements, counter = self.code, self.statements, Access(loop.counter, ())

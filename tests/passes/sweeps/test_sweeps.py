@@ -12,10 +12,12 @@ from sparsec.ir.control import ForLoop
 from sparsec.ir.loop import Kernel, Search
 from sparsec.ir.node import find
 from sparsec.passes.sweeps import in_order
-from tests.support import SAMPLES, dense, random_csr
+from tests.support import dense, random_csr
 
 IN_ORDER = "sweeps{together=false}"
 ORDER = 13
+WHOLE_ROW = "F[i, j] -= F[i, k] * F[k, j] where j > k and stored(F[i, j])"
+ROW_BY_ENTRIES = "for j in range(k + 1, N) { F[i, j] -= F[i, k] * F[k, j] where stored(F[i, j]) }"
 MATRIX = scipy.sparse.csr_array(random_csr(ORDER, ORDER, 0.3) + 6 * scipy.sparse.eye_array(ORDER))
 FULL, RIGHT = MATRIX.toarray(), np.random.default_rng(0).normal(size=ORDER)
 
@@ -38,7 +40,7 @@ kernel factors(A: f64[N, N] csr) -> (F: f64[N, N] csr, G: f64[N, N] csr, C: f64[
   for k in range(N) {
     for i in range(k + 1, N) {
       F[i, k] = F[i, k] / F[k, k] where stored(F[i, k])
-      F[i, j] -= F[i, k] * F[k, j] where j > k and stored(F[i, j])
+      for j in range(k + 1, N) { if stored(F[i, j]) { F[i, j] -= F[i, k] * F[k, j] } }
     }
   }
   G[i, j] = A[i, j]
@@ -102,17 +104,23 @@ def test_a_solve_searches_for_nothing_in_its_turns():
     assert sweeps and not find(tuple(sweeps), Search)
 
 
-def test_a_hub_costs_its_entries():
-    """Each row of an arrow meets the first, which is as long as the matrix."""
-    factor = sparsec.compile(SAMPLES / "ilu0.spec", "sim", pipeline=IN_ORDER)
+@pytest.mark.parametrize("row", [WHOLE_ROW, ROW_BY_ENTRIES], ids=["slab", "loop"])
+@pytest.mark.parametrize("hub", [0, -1])
+def test_a_hub_costs_its_entries(row, hub):
+    """Each row of an arrow meets one that is as long as the matrix."""
+    spec = f"""
+    kernel hubs(F: f64[N, N] csr) -> (F) {{
+      for i in range(N) {{ for k in range(i) {{ F[i, k] = F[i, k] / F[k, k]; {row} }} }}
+    }}"""
+    factor = sparsec.compile(spec, "sim", pipeline=IN_ORDER)
 
     def work(order):
-        arrow = 4 * order * np.eye(order)
-        arrow[0, 1:] = arrow[1:, 0] = 1
+        arrow = np.ones(order) * (np.arange(order) == hub % order)[:, None]
+        arrow = arrow + arrow.T + 4 * order * np.eye(order)
         counts = sparsec.profile(lambda: factor(scipy.sparse.csr_array(arrow)))
         return counts["warp_instructions"], counts["launches"]
 
-    (few, launches), (many, more_launches) = work(16), work(64)
+    (few, launches), (many, more_launches) = work(10), work(40)
     assert many < 6 * few and more_launches == launches
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from sparsec.diagnostics import did_you_mean
-from sparsec.ir.control import CONTROL_LABEL
+from sparsec.ir.control import CONTROL_LABEL, AssignSlab
 from sparsec.ir.loop import For, Iterations, Kernel, LevelWalk
 from sparsec.ir.naming import spelled
 from sparsec.ir.node import Node, find, map_children, rewrite_outside
@@ -62,7 +62,7 @@ class Sparsification(SchedulingPass):
 
     def run(self, program: Program, remarks: Remarks) -> Program:
         statements = find(map_kernels(program.steps, lambda _: ()), Assign)
-        if not statements and not find(program, Repeat) and not find(program, RangeCheck):
+        if not statements and not any(find(program, kind) for kind in (Repeat, RangeCheck, AssignSlab)):
             remarks.declined(None, "no statement in index notation is left")
             return program
         self._check_order(statements)

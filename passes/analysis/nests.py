@@ -27,7 +27,21 @@ from sparsec.ir.loop import (
 from sparsec.ir.naming import is_made_up
 from sparsec.ir.node import Node, Tree, TreeT, find, map_children, rewrite, substitute, walk
 from sparsec.ir.program import Program
-from sparsec.ir.scalar import ONE, ZERO, Binary, BinaryOp, Cast, Const, Expr, Select, Var, ceil_div, maximum, product
+from sparsec.ir.scalar import (
+    KERNEL_OPS,
+    ONE,
+    ZERO,
+    Binary,
+    BinaryOp,
+    Cast,
+    Const,
+    Expr,
+    Select,
+    Var,
+    ceil_div,
+    maximum,
+    product,
+)
 from sparsec.ir.steps import PROCESSORS, Steps
 from sparsec.ir.storage import Buffer
 from sparsec.ir.types import INDEX, DType
@@ -48,6 +62,7 @@ def is_on_host(expr: Node, kernel_locals: Collection[Var]) -> bool:
     """Whether the executor can work this out before the launch."""
     return all(
         isinstance(node, Const | Var | Binary | Select | Range)
+        and not (isinstance(node, Binary) and node.op in KERNEL_OPS)
         and node not in kernel_locals
         and (isinstance(node, Range) or node.type in (INDEX, DType.BOOL))
         for node in walk(expr.range if isinstance(expr, LevelWalk) else expr)

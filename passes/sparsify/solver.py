@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from sparsec.ir.node import walk
 from sparsec.ir.scalar import (
+    KERNEL_OPS,
     ONE,
     TRUE,
     ZERO,
@@ -196,7 +197,8 @@ class Solver:
             case Cast(operand) if operand.type.element.kind <= Kind.INTEGER and operand.type.element.bits <= 32:
                 pass
             case _ if isinstance(known, Const) or not all(
-                isinstance(n, Binary | Const | Var | Index) for n in walk(known)
+                isinstance(n, Const | Var | Index) or (isinstance(n, Binary) and n.op not in KERNEL_OPS)
+                for n in walk(known)
             ):
                 self.provisos.append((known >= -_TAME) & (known <= _TAME))
 

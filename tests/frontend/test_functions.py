@@ -119,3 +119,12 @@ def test_a_comment_that_looks_like_a_division_warns():
     with pytest.warns(sparsec.SparsecWarning, match="floordiv") as caught:
         sparsec.compile("kernel half(n: i32) -> (y: i32) { // 1\n y = (n // 2 terms\n + n) // 2\n}", "cpu")
     assert len(caught) == 1
+
+
+def test_powers_and_remainders_of_sizes_and_counters_may_stand_in_subscripts_and_ranges():
+    spec = """kernel turns(x: f64[N]) -> (y: f64[N]) {
+      y[i] = x[2 ** N mod N]
+      for k in range(2 ** (N floordiv 2)) { y[k mod N] += k }
+    }"""
+    x = np.arange(6.0)
+    np.testing.assert_array_equal(check(spec, "cpu", x=x)["y"], x[4] + np.bincount(np.arange(8) % 6, np.arange(8)))

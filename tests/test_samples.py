@@ -9,6 +9,7 @@ import scipy.signal
 import scipy.sparse
 import scipy.spatial
 import scipy.special
+from scipy.cluster.vq import kmeans2
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import cg, gmres
 
@@ -121,6 +122,25 @@ def test_assembly(target):
     matrix, right = run("assembly", target, t=t, xy=xy, f=f, fixed=fixed, u=u)
     assert_close(matrix, whole * np.outer(~fixed, ~fixed) + np.diag(fixed))
     assert_close(right, np.where(fixed, u, load - whole @ (u * fixed)))
+
+
+def test_kmeans(target):
+    """The last centre is too far away to get a point."""
+    points = floats(60, 3) + np.repeat(np.eye(3, dtype=np.float32) * 2, 20, axis=0)
+    start = np.vstack([points[:4], np.full((1, 3), 99, np.float32)])
+    centres, labels = run("kmeans", target, X=points, C=start, limit=50)
+    expected, expected_labels = kmeans2(points, start[:4], iter=50, minit="matrix")
+    assert_close(centres, np.vstack([expected, start[4:]]))
+    np.testing.assert_array_equal(labels, expected_labels)
+
+
+def test_components(target):
+    order = np.random.default_rng(0).permutation(40)
+    path = scipy.sparse.csr_array((np.ones(29), (order[:29], order[1:30])), shape=(40, 40))
+    for edges in path, random_csr(40, 40, 0.02):
+        _, component = csgraph.connected_components(edges, directed=False)
+        least = np.unique(component, return_index=True)[1]
+        np.testing.assert_array_equal(run("components", target, A=edges), least[component])
 
 
 def test_pagerank(target, graph):

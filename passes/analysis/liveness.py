@@ -10,7 +10,7 @@ from sparsec.ir.node import Node, Tree, TreeT, find, rewrite, walk
 from sparsec.ir.program import Program
 from sparsec.ir.steps import Step, Steps
 from sparsec.ir.storage import Buffer, TensorDecl
-from sparsec.ir.subscripts import RangeCheck
+from sparsec.ir.subscripts import RangeCheck, relies_on_checks
 from sparsec.ir.tensor import Access, Assign, Repeat
 from sparsec.passes.analysis.factors import is_flag
 from sparsec.passes.analysis.layouts import result_of
@@ -57,6 +57,8 @@ def reading_instead(tree: TreeT, stand_ins: Mapping[TensorDecl, TensorDecl]) -> 
 
 def are_independent(first: Step, second: Step) -> bool:
     """Whether the two may change places."""
+    if isinstance(first, RangeCheck) and relies_on_checks(second):
+        return False
     return writes(first).isdisjoint(reads(second) | writes(second)) and writes(second).isdisjoint(reads(first))
 
 

@@ -124,8 +124,9 @@ def _without_lookups(access: Access, constants: Constants) -> Access:
     for axis, subscript in enumerate(access.subscripts):
         if isinstance(subscript, Cast) and (found := constants.looked_up(subscript)):
             table, place = found
-            if np.array_equal(table, np.arange(length_of(tensor.shape[axis]) or 0)):
+            slices = np.arange(length_of(tensor.shape[axis]) or 0)
+            if np.array_equal(table, slices):
                 subscripts[axis] = place
-            elif tensor in constants:
+            elif tensor in constants and len(np.intersect1d(table, slices)) == len(table):  # A spec's may be any.
                 tensor, subscripts[axis] = constants.taken(tensor, axis, table), place
     return replace(access, tensor=tensor, subscripts=tuple(subscripts))

@@ -17,6 +17,7 @@ from sparsec.passes.base import Declined
 from sparsec.passes.builder import Names
 from sparsec.passes.sparsify.costs import CostModel
 from sparsec.passes.sparsify.fused import lane_index, plan_by_lanes
+from sparsec.passes.sparsify.keys import Keys
 from sparsec.passes.sparsify.ordering import Plan
 from sparsec.passes.sparsify.twins import twins_agree, twins_in
 from sparsec.passes.tensor.estimates import plans_for, total_cost
@@ -154,7 +155,8 @@ def _repeating(node: Node, producer: Assign, loops: tuple[Index, ...], plan: Pla
         if isinstance(node, Reduction):
             loops += tuple(sorted(node.indices, key=plan.order.index))
         else:
-            yield from (index for index in loops if index not in needed)
+            placed = keys.places if (keys := Keys.of(plan)) else {}  # Each has one value, and so repeats nothing.
+            yield from (index for index in loops if index not in needed and index not in placed)
     for child in children(node):
         yield from _repeating(child, producer, loops, plan)
 

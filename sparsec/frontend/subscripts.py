@@ -66,7 +66,8 @@ def checked(
     message = f"the subscript {term.text} of {tensor.name} is {{}}{point}, outside a size of {{}} ({span.place})"
     check = RangeCheck(tuple(used), subscript, extent, guard, message, tuple(shown.values()), tensor.name, span=span)
     scope.range_checks.append(check)
-    return clamped(subscript, extent) if guards else subscript
+    # Passes take a subscript that reads no data to be in range wherever they move it.
+    return subscript if find(subscript, Access) and not guards else clamped(subscript, extent)
 
 
 def counter_range(start: Expr, stop: Expr, step: Expr, scope: Scope) -> tuple[Expr | None, Expr | None]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sparsec.ir.node import Form, Place, find
+from sparsec.ir.node import Form, Place, Tree, find
 from sparsec.ir.scalar import ZERO, Binary, BinaryOp, Expr, all_of
 from sparsec.ir.steps import Step
 from sparsec.ir.tensor import Access, Index
@@ -81,3 +81,8 @@ def has_room(access: Access) -> Expr:
     """Whether the dimensions that clamped subscripts go into have any element. If not, nothing may be loaded."""
     pairs = zip(access.subscripts, access.tensor.shape, strict=True)
     return all_of(extent > 0 for subscript, extent in pairs if find(subscript, Clamp))
+
+
+def relies_on_checks(tree: Tree) -> bool:
+    """Whether it may be evaluated only after the range checks that stand before it."""
+    return bool(find(tree, Placement)) or any(find(access.subscripts, Access) for access in find(tree, Access))

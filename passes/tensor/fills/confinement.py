@@ -15,6 +15,7 @@ from sparsec.ir.node import Node, children, substitute
 from sparsec.ir.scalar import TRUE, Expr, all_of, any_of, conjuncts_of
 from sparsec.ir.steps import Steps
 from sparsec.ir.storage import TensorDecl
+from sparsec.ir.subscripts import relies_on_checks
 from sparsec.ir.tensor import Access, Assign, Reduction, Where, free_indices
 from sparsec.passes.analysis.liveness import reads, writes
 from sparsec.passes.analysis.regions import is_plain
@@ -57,7 +58,7 @@ def _uses(
     elif isinstance(tree, Where | Reduction):
         yield from _uses(tree.condition, tensor, around)
         plain = (each for each in conjuncts_of(tree.condition) if is_plain(each) and tensor.name not in reads(each))
-        yield from _uses(tree.body, tensor, (*around, *plain))
+        yield from _uses(tree.body, tensor, (*around, *(each for each in plain if not relies_on_checks(each))))
     else:
         for child in children(tree):
             yield from _uses(child, tensor, around)

@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeGuard
 
-from sparsec.bench.baselines.terms import Algebra, Term, Unsuited
+from sparsec.bench.baselines.terms import Algebra, Indices, Term, Unsuited
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import unexpected
 from sparsec.ir.presence import KEEPS_ZERO, is_positive_literal
@@ -25,9 +25,12 @@ from sparsec.ir.scalar import (
     Unary,
     UnaryOp,
     Var,
+    all_of,
     chained,
+    conjuncts_of,
     constant,
 )
+from sparsec.ir.subscripts import Destination, clamped
 from sparsec.ir.tensor import Access, Index, Reduction, Stored, Where, free_indices
 from sparsec.ir.types import DType
 
@@ -75,7 +78,7 @@ class Translator:
                 counted = xp.arange(shape[0])
                 return Term((expr,), lambda: counted)
             case (Access() as access) | Cast(Access() as access):
-                return self.read(_plain(access), dtype)
+                return self.read(access, dtype) if _is_plain(access) else self._gathered(access, dtype)
             case Stored(access):
                 return self.read_pattern(_plain(access))
             case Cast(operand):
@@ -93,9 +96,57 @@ class Translator:
                 return self._dense(xp.where, (condition, if_true, if_false), dtype, "select")
             case Where(condition, body):
                 return self._dense(xp.where, (condition, body, constant(0, dtype)), dtype, "`where`")
+            case Reduction(condition=condition) if any(map(_is_place, conjuncts_of(condition))):
+                return self._scattered(expr)
             case Reduction():
                 return self._reduction(expr)
         unexpected(expr)
+
+    def _gathered(self, access: Access, dtype: DType) -> Term:
+        if access.tensor.is_sparse:
+            raise self._lacks("such subscripts")
+        whole = tuple(Index(f"axis.{axis}", extent) for axis, extent in enumerate(access.tensor.shape))
+        array = self.algebra.along(self.read(Access(access.tensor, whole), dtype), whole).run
+        subscripts = list(access.subscripts)
+        rows = _trailing_indices(subscripts, access.tensor.shape)
+        places = self._places(
+            subscripts[: len(subscripts) - len(rows)], indices := free_indices(access)[: -len(rows) or None]
+        )
+        self.algebra.require_room(self.algebra.shape((*indices, *rows)), dtype)
+        return Term((*indices, *rows), lambda: array()[places()])
+
+    def _scattered(self, scatter: Reduction) -> Term:
+        dtype, algebra, xp = scatter.type.element, self.algebra, self.algebra.library.xp
+        equations = [part for part in conjuncts_of(scatter.condition) if _is_place(part)]
+        guard = all_of(part for part in conjuncts_of(scatter.condition) if part not in equations)
+        body = self.term(scatter.body if guard == TRUE else Where(guard, scatter.body))
+        if body.is_sparse or scatter.needs_a_term:
+            raise self._lacks("scatter")
+        destinations = tuple(index for part in equations for index in free_indices(part.left))
+        subscripts = [
+            part.right if guard == TRUE else clamped(part.right, at.extent)
+            for part, at in zip(equations, destinations, strict=True)
+        ]
+        others = [index for index in free_indices(scatter) if index not in destinations]
+        keyed = tuple(index for index in others if any(index in free_indices(each) for each in subscripts))
+        rows = tuple(index for index in others if index not in keyed)
+        places = self._places([*subscripts, *keyed], (*keyed, *scatter.indices))
+        values = algebra.spread(body, (*keyed, *scatter.indices, *rows)).run
+        algebra.require_room(shape := algebra.shape((*destinations, *keyed, *rows)), dtype)
+
+        def run() -> Any:
+            self._function(scatter.monoid.op).at(totals := xp.zeros(shape, dtype.numpy), places(), values())
+            return totals
+
+        return Term((*destinations, *keyed, *rows), run)
+
+    def _places(self, subscripts: Sequence[Expr], indices: Indices) -> Callable[[], tuple[Any, ...]]:
+        """An array for each subscript, as advanced indexing takes them."""
+        terms = [self.term(each) for each in subscripts]
+        if any(term.is_sparse for term in terms):
+            raise self._lacks("subscript")
+        runs = [self.algebra.spread(term, indices).run for term in terms]
+        return lambda: tuple(run() for run in runs)
 
     def _function(self, op: UnaryOp | BinaryOp) -> Any:
         xp = self.algebra.library.xp
@@ -188,8 +239,25 @@ def _of_entries(function: Callable[[Any], Any], matrix: Term) -> Term:
     return compressed.then(lambda m: type(m)((function(m.data), m.indices, m.indptr), shape=m.shape))
 
 
+def _is_place(condition: Expr) -> TypeGuard[Binary]:
+    return isinstance(condition, Binary) and isinstance(condition.left, Destination)
+
+
+def _trailing_indices(subscripts: Sequence[Expr], shape: Sequence[Expr]) -> Indices:
+    """The last subscripts, as far as each takes a whole axis by itself. Such rows are copied at once."""
+    *leading, last = subscripts
+    is_own = all(last not in free_indices(each) for each in leading)
+    if leading and isinstance(last, Index) and last.extent == shape[len(leading)] and is_own:
+        return *_trailing_indices(leading, shape), last
+    return ()
+
+
+def _is_plain(access: Access) -> bool:
+    return access.subscripts == free_indices(access)
+
+
 def _plain(access: Access) -> Access:
-    if access.subscripts != free_indices(access):
+    if not _is_plain(access):
         raise Unsuited(f"the subscripts of {access.tensor.name} are not plain, distinct indices")
     return access
 

@@ -27,7 +27,7 @@ from sparsec.ir.scalar import Var, evaluate
 from tests.support import SAMPLES, as_operand, random_csr
 
 REAL = ("cora", "pubmed", "bcsstk13")
-SIZES = {"assembly": 16, "matmul": 32, "block_sparse": 128, "two_four": 32, "mttkrp": 12, "convolution": 8}
+SIZES = {"assembly": 16, "matmul": 32, "block_sparse": 128, "two_four": 32, "mttkrp": 12, "convolution": 8, "kmeans": 8}
 """For the samples that take no graph, and so get drawn operands."""
 SCALARS = {"cycles": 20, "tolerance": 1e-8, "limit": 200, "damping": 0.85, "k": 3}
 LONG = {

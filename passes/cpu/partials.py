@@ -13,6 +13,7 @@ from sparsec.passes.analysis.rows import is_ragged
 from sparsec.passes.base import Declined
 from sparsec.passes.builder import Names
 from sparsec.passes.cpu.partitions import MOST_PARTIALS, WORTH_A_TASK, Partitioner
+from sparsec.passes.cpu.row_owners import RowOwners
 from sparsec.passes.schedule.batch import batch
 from sparsec.passes.schedule.cleanup import without_dead_code
 from sparsec.passes.schedule.rfactor import factored_loop, rfactor, rfactor_updates
@@ -44,12 +45,20 @@ def in_order(combining: For) -> For:
 def scatter_into_copies(out: StepBuilder, partitioner: Partitioner, kernel: Kernel, loop: For, length: Expr) -> None:
     """Run a kernel that ends in `loop`, whose updates collide in `length` elements, with a copy for each thread.
 
-    That is several times as fast as atomics. Where the copies would cost more than they save, there is one task.
+    That is several times as fast as atomics. Where the copies would cost more than they save, there is one task,
+    unless the rows are wide enough for `RowOwners`.
     """
     affordable = partitioner.work.of(loop) // (length * _WORK_A_COPIED_ELEMENT + WORTH_A_TASK)
-    tasks = out.define("tasks", maximum(minimum(affordable, partitioner.threads), 1))
-    copies = rfactor_updates(out, loop, tasks, length, _PADDING)
+    count = maximum(minimum(affordable, partitioner.threads), 1)
+    if owners := RowOwners.of(loop):
+        most = owners.count(minimum(partitioner.threads, partitioner.work.of(loop) // WORTH_A_TASK), length)
+        tasks = out.define("tasks", maximum(most, count))
+        count = out.define("copies", select(most > count, 1, count))
+    else:
+        tasks = count = out.define("tasks", count)
+    copies = rfactor_updates(out, loop, count, length, _PADDING)
     body = copies.producing(BLOCK, BLOCKS, *kernel.body[:-1], *partitioner.partition(loop, has_spare_tasks=False)[0])
+    body = owners.sharing(body, tasks > count) if owners else body
     body = rewrite(body, partial(_unrolled, out.names))
     out.add(Kernel(out.names.fresh(kernel.name), out.label, body, grid=Grid(tasks)))
     combining = copies.combining()

@@ -13,6 +13,7 @@ from sparsec.ir.node import find, substitute
 from sparsec.ir.presence import Equation
 from sparsec.ir.scalar import TRUE, Cast, Expr
 from sparsec.ir.storage import TensorDecl
+from sparsec.ir.subscripts import Placement
 from sparsec.ir.support import AllOf, Somewhere, Support, counts_zeros, sparse_patterns, support
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where, free_indices
 from sparsec.ir.types import Kind
@@ -33,6 +34,8 @@ from sparsec.passes.sparsify.guided_orders import guided_orders
 from sparsec.passes.sparsify.single_terms import meets_each_once
 
 _DISOBEYS = 1e12
+_FOLLOWS_PLACES = 8
+"""The model does not see that the other orders test each term, and get no vectors."""
 _FEW_TASKS = 64
 """A list of terms is shared among threads by its outermost loop."""
 _MOST_ORDERS, _MOST_SPARED = 7, 3
@@ -132,7 +135,7 @@ class Planner:
     wanted: Sequence[str] = ()
     may_convert: bool = True
     counts_terms: bool = False
-    """Whether a second scatter, which finds the gaps under a vector's elements, costs less than a conversion."""
+    """Whether updates are cheap, so that a second scatter, to find a vector's gaps, costs less than a conversion."""
     scatters_atomically: bool = False
     """Then the pairs of an `argmax` cannot be scattered: each update would take a lock, for which a hub would queue."""
 
@@ -141,7 +144,18 @@ class Planner:
         orders = list(dict.fromkeys([_completed(wanted, statement)] if wanted else _likely_orders(statement)))
         most = _MOST_ORDERS + len(guided_orders(statement))
         plans = [self._converting(plan) for order in orders[:most] for plan in self._plans(statement, order)]
-        return min(plans, key=lambda plan: plan.cost)
+        return min(plans, key=lambda plan: plan.cost / (_FOLLOWS_PLACES if self._follows_places(plan) else 1))
+
+    def _follows_places(self, plan: Plan) -> bool:
+        """Whether it takes each term to its place, where other orders would search or test for each element's terms.
+
+        A GPU solves affine subscripts all the same, as that needs no atomics.
+        """
+        if not plan.scatters or plan.statement.target.is_sparse:
+            return False
+        places = [each.right for each in find(plan.scatters.condition, Placement)] if self.counts_terms else []
+        is_window = any(len(set(free_indices(place)) & set(plan.scatters.indices)) > 1 for place in places)
+        return is_window or _reads_places(plan)
 
     def wanted_in(self, statement: Assign) -> tuple[Index, ...]:
         indices = dict.fromkeys(find(statement, Index))
@@ -196,7 +210,7 @@ class Planner:
         cost = work.cost + costs.CONVERT * sum(map(model.entries, plan.converted))
         if not plan.statement.target.is_sparse:
             cost += model.points(plan.statement.indices) + (costs.SCATTER * work.points if plan.scatters else 0)
-            cost *= 1 if plan.is_sorted else costs.OUT_OF_ORDER
+            cost *= 1 if plan.is_sorted or _reads_places(plan) else costs.OUT_OF_ORDER
             cost *= costs.LONE_GATHERS if _gathers_lone_elements(direct) else 1
         elif not plan.pattern:
             unsorted = costs.WORKSPACE if plan.scatters_by_rows else costs.SORT
@@ -206,6 +220,13 @@ class Planner:
             if plan.places_terms and plan.outer[0].has_at_most(_FEW_TASKS):
                 cost *= costs.OUT_OF_ORDER
         return replace(plan, cost=cost if self.obeys(plan) else cost * _DISOBEYS)
+
+
+def _reads_places(plan: Plan) -> bool:
+    """Whether it scatters to places that it reads, term by term, from operands."""
+    equations = (each for each in constraints_in(plan.region) if isinstance(each, Equation)) if plan.scatters else ()
+    keys = (access for each in equations for access in find(each.condition, Access))
+    return any(not set(plan.statement.indices).issuperset(free_indices(key)) for key in keys)
 
 
 def _gathers_lone_elements(plan: Plan) -> bool:

@@ -47,7 +47,7 @@ def _folded(expr: Expr) -> Expr:
     match expr:
         case Binary(op, left, right) if right.type.element.kind <= Kind.INTEGER:
             folded = binary(op, left, right)
-            return expr if folded == expr else folded
+            return expr if folded == Binary(op, left, right) else folded
         case Binary() if expr.type in (DType.F32, DType.F64):
             return _folded_reals(expr)
         case Unary(UnaryOp.NEG, Const(value)) if expr.type.element.kind in (Kind.INTEGER, Kind.REAL) and value != 0:

@@ -26,6 +26,7 @@ from sparsec.ir.scalar import (
     minimum,
     select,
 )
+from sparsec.ir.subscripts import Destination
 from sparsec.ir.support import Constraint
 from sparsec.ir.tensor import Index, free_indices
 from sparsec.ir.types import INDEX, Kind
@@ -40,6 +41,8 @@ def solution(constraint: Constraint, index: Index, bound: frozenset[Index]) -> S
     indices = set(free_indices(comparison))
     if index not in indices or (indices - bound - {index} and not indices & bound):
         return None  # The ranges of other indices alone would seldom rule out much.
+    if any(isinstance(other, Destination) for other in indices - bound - {index}):
+        return None  # Every term has its place there.
     low = {BinaryOp.EQ: ZERO, BinaryOp.GE: ZERO, BinaryOp.GT: ONE}.get(comparison.op)
     high = {BinaryOp.EQ: ZERO, BinaryOp.LE: ZERO, BinaryOp.LT: Const(-1)}.get(comparison.op)
     solver.narrow(Binary(BinaryOp.SUB, comparison.left, comparison.right), low, high)

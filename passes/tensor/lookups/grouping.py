@@ -30,6 +30,7 @@ from sparsec.ir.scalar import (
 )
 from sparsec.ir.steps import Prepare, Step, Steps
 from sparsec.ir.storage import TensorDecl
+from sparsec.ir.subscripts import Destination
 from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Where, ZeroFilled, free_indices
 from sparsec.ir.types import DType
@@ -67,7 +68,9 @@ class Grouping:
     def steps(self, statement: Assign) -> Steps:
         """The statement, after the tables that it gains from."""
         before: list[Step] = []
-        tried: set[Match] = set()
+        # A dense scatter goes to its places, unless its sums must have a fixed order.
+        scatters = not statement.target.is_sparse and not self.program.target.deterministic
+        tried = {each for each in matches_in(statement) if scatters and find(each.probing, Destination)}
         while matches := [each for each in matches_in(statement) if each not in tried]:
             cost = self._cost(statement)
             tables = [self._table(match, statement) for match in matches]

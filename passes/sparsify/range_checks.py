@@ -53,7 +53,7 @@ def gathered(steps: Steps) -> list[Step | list[RangeCheck]]:
             changed |= (written := _written(step))
             passed = {each for each in passed if written.isdisjoint(reads(each))}
             group = group if isinstance(step, Assign | Fused) else []
-        elif (failure := _numbered(step.fails)) not in passed:
+        elif passed.isdisjoint((failure := _numbered(step.fails), _numbered(step.strays))):
             if not group or not changed.isdisjoint(reads(step)):
                 group, changed = [], set()
                 result.append(group)

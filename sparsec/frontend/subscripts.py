@@ -84,8 +84,9 @@ def is_never_negative(value: Expr, scope: Scope) -> bool:
 
 
 def _is_within(subscript: Expr, size: Polynomial, scope: Scope, *known: Polynomial) -> bool:
-    """`known` are not negative, and nor is the last value of an index that has one."""
+    """`known` are not negative, and nor is the reach of an index or a counter that has a value."""
     slacks = [Polynomial.of(0), *known, *(Polynomial.of(index.extent) - 1 for index in free_indices(subscript))]
+    slacks += [Polynomial.of(high - low) for low, high in scope.counters.values() if low and high]
 
     def is_proved(margin: Polynomial) -> bool:
         return any((margin - slack).is_never_negative for slack in slacks)

@@ -165,6 +165,7 @@ def test_checks_share_one_wait():
         ("for k in range(N - 1, -1, -1) { x[k] = x[max(k - 1, 0)] }", 0),
         ("for k in range(N) { x[k] = x[k + 1] }", 1),
         ("x[i] = two[i64(x[i] > 0)] + x[select(x[i] > 0, i, N - 1 - i)]", 0),
+        ("x[i] = x[c[i] mod N] + x[i * i mod N]", 0),
         ("x[i] = x[min(c[i], N - 1)] + x[max(c[i], 0) + 1]", 2),
     ],
 )

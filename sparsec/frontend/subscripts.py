@@ -95,6 +95,8 @@ def _is_within(subscript: Expr, size: Polynomial, scope: Scope, *known: Polynomi
         match value:
             case Binary(BinaryOp.MIN | BinaryOp.MAX as op, left, right):
                 return (all if is_low == (op is BinaryOp.MIN) else any)(holds(at, is_low) for at in (left, right))
+            case Binary(BinaryOp.REMAINDER, _, divisor) if _is_of_sizes(divisor) and Polynomial.of(divisor) == size:
+                return is_low or is_proved(size - 1)
             case Select(_, if_true, if_false):
                 return holds(if_true, is_low) and holds(if_false, is_low)
         lows, highs = _bounds(value, scope)

@@ -44,7 +44,8 @@ GROUP_LANES = 16
 @contextmanager
 def group_for_each(steps: StepBuilder, hint: str, count: Expr, lanes: int) -> Iterator[tuple[LaneGroup, Expr]]:
     """A kernel with a group for each of `count` turns."""
-    with steps.kernel(hint, Grid(ceil_div(count * lanes, BLOCK_THREADS), BLOCK_THREADS)) as code:
+    grid = Grid(ceil_div(count * lanes, BLOCK_THREADS), BLOCK_THREADS, min_blocks=1)  # Else ptxas may spill.
+    with steps.kernel(hint, grid) as code:
         turn = code.let("turn", (BLOCK * BLOCK_THREADS + THREAD) // lanes)
         with code.when(turn < count):
             yield LaneGroup(code, Const(lanes), members(code, lanes), Const(lanes)), turn

@@ -39,8 +39,8 @@ _TURN = 4
 _LEAST_SHARE, _LARGEST_TASK = 1 << 11, 1 << 15
 _WAITING, _WAKING = 1 << 10, 1 << 15
 """What threads lose at each wavefront that they share, and once."""
-_TURNS_A_LINE, _TURNS_IN_CACHE, _MISS = 8, 1 << 17, 8
-"""A turn that lies far from the one before it in its wavefront misses the cache, if there are many."""
+_TURNS_A_LINE, _MISS = 8, 8
+"""A turn that lies far from the one before it in its wavefront misses the cache, or takes another thread's line."""
 _WORTH_THREADS = 65
 """In hundredths of one thread's time."""
 _LEAST_WINDOW, _LARGEST_WINDOW, _OVERLAP = 256, 1 << 14, 4
@@ -202,6 +202,6 @@ def _threads(code: Builder, found: _Depths, loads: Buffer, latest: Buffer) -> Ex
         sharers = code.let("sharers", _sharers(load, PROCESSORS))
         code.add(Set(together, together + select(sharers > 1, load // sharers + _WAITING, load)))
         code.add(Set(alone, alone + load), Set(most, maximum(most, sharers)))
-    slowed = alone + jumps * select(found.count > _TURNS_IN_CACHE, _MISS, 1)
+    slowed = alone + jumps * _MISS
     percent = together * 100 // alone * (slowed * 100 // alone) // 100
     return code.let("threads", select(percent < _WORTH_THREADS, most, 1))

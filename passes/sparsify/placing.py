@@ -30,6 +30,7 @@ from sparsec.passes.sparsify.listings import Listing, listed, sorted_by
 from sparsec.passes.sparsify.ordering import Plan
 from sparsec.passes.sparsify.packing import pack
 from sparsec.passes.sparsify.result_entries import ResultEntries
+from sparsec.passes.sparsify.single_terms import sole_point
 from sparsec.passes.sparsify.terms import Terms, deciding_tensors
 from sparsec.passes.step_builder import StepBuilder, first_that_holds
 
@@ -48,8 +49,12 @@ def place_terms(steps: StepBuilder, plan: Plan) -> None:
 
     if plan.scatters_by_rows and (on_cpu or sum(it.tensor.stores_values for it in sparse_patterns(plan.uses)) > 1):
         assemble(steps, plan)  # A workspace has such a variant on a CPU, and a product has too many terms to list.
-    elif placing.collides and not plan.scatters_by_rows and not on_cpu:
-        placing.by_map()
+    elif (
+        placing.collides
+        and not on_cpu
+        and (not plan.scatters_by_rows or sole_point(plan.outer, plan.column, plan.region))
+    ):
+        placing.by_map()  # In a workspace, the terms of one entry would take turns.
     else:
         is_listed = on_cpu and not plan.is_sorted
         at_once = placing.by_sorting if is_listed else lambda: assemble(steps, plan)

@@ -163,16 +163,16 @@ class StatementLowering:
                 return *steps.steps, self._compound(Branch(holds, body))
         count = self._on_host(steps, repeat.count)
 
-        def body() -> Steps:
+        def each_round() -> Steps:
             with self.bindings.repeating(count, repeat) if self.bindings else nullcontext():
                 return self._nested(repeat.body)
 
         if repeat.condition is None:
-            return *steps.steps, Loop(count, (), TRUE, body())
+            return *steps.steps, Loop(count, (), TRUE, each_round())
         with steps.nested() as test:
             condition = unequal(self._on_host(steps, repeat.condition), 0)
         warning = exhaustion_warning(repeat)
-        return *steps.steps, Loop(count, tuple(test), condition, body(), warning)
+        return *steps.steps, Loop(count, tuple(test), condition, each_round(), warning)
 
     def _on_host(self, steps: StepBuilder, value: Expr) -> Expr:
         """An integer or a truth value, as a scalar of the executor."""

@@ -21,7 +21,6 @@ kernel scatters(t: i32[E, 3], Ke: f64[E, 3, 3], r: i32[L], c: i64[L], w: f64[L],
   O[r[e], e] = w[e]
 }
 """
-EDGES = "kernel edges(r: i32[L], c: i32[L], w: f64[L]) -> (A: f64[N, N] csr) { A[r[e], c[e]] = w[e] }"
 
 
 def assert_same_entries(result, values, coordinates, shape):
@@ -117,12 +116,13 @@ def test_a_bad_subscript_waits_for_the_call_and_is_never_followed():
 
 
 def test_a_gpu_shares_a_hot_entry_among_threads_and_keeps_its_map():
-    kernel, paths = sparsec.compile(EDGES, "sim", sizes={"N": 50}, deterministic=True), []
-    for count in 2000, 16000:
-        hot, w = np.full(count, 7, "i4"), np.ones(count)
-        bound = kernel.bind(r=hot, c=hot)
-        assert bound(w=w)[7, 7] == count
-        plain, again = sparsec.profile(partial(kernel, hot, hot, w)), sparsec.profile(partial(bound, w=w))
+    spec = "kernel hot(c: i32[L], w: f64[M, L]) -> (A: f64[M, N] csr) { A[i, c[e]] = w[i, e] }"
+    kernel, paths = sparsec.compile(spec, "sim", sizes={"M": 1, "N": 5000}, deterministic=True), []
+    for count in 1000, 8000:
+        hot, w = np.full(count, 7, "i4"), np.ones((1, count))
+        bound = kernel.bind(c=hot)
+        assert bound(w=w)[0, 7] == count
+        plain, again = sparsec.profile(partial(kernel, hot, w)), sparsec.profile(partial(bound, w=w))
         assert again["launches"] <= 3 < plain["launches"]
         paths.append(plain["critical_path"])
     assert paths[1] < 2 * paths[0]

@@ -21,6 +21,8 @@ from sparsec.passes.step_builder import StepBuilder
 from sparsec.passes.tensor.topk.cutoffs import Cutoffs, key_type
 
 _WORTH_A_TASK, _TASKS_A_THREAD = 1 << 13, 4
+_LISTS = 3
+"""A task has one for the row that reaches into its share, one for its whole rows, and one for the row that leaves."""
 _BLOCK = 16
 """So many points are skipped at once if none of them can join."""
 _MULTIPLIER = 6364136223846793005
@@ -61,13 +63,19 @@ def list_winners(steps: StepBuilder, values: TensorDecl, count: TensorDecl, winn
 def _select_in_rows(steps: StepBuilder, values: TensorDecl, counts: TensorDecl, store: _Outcome) -> None:
     total, of = values.value_count, key_type(values)
     tasks = steps.define("tasks", maximum(minimum(total // _WORTH_A_TASK, PROCESSORS * _TASKS_A_THREAD), 1))
-    # A list lies where its points do, so there is room for any count. What is never written takes no memory.
-    lists = steps.allocate("keys", total, of), steps.allocate("positions", total), steps.allocate("work", total * 2, of)
-    selection = _Selection(values, counts, store, steps.define("share", ceil_div(total + 1, tasks)), *lists)
+    longest = total if counts.rank else _full(steps.read("count", counts.values, 0)) + _BLOCK
+    room = steps.define("room", select(longest < total // (tasks * _LISTS), longest, 0))
+    size = steps.define("size", select(room > 0, room * tasks * _LISTS, total))
+    lists = steps.allocate("keys", size, of), steps.allocate("positions", size), steps.allocate("work", size * 2, of)
+    selection = _Selection(values, counts, store, steps.define("share", ceil_div(total + 1, tasks)), room, *lists)
     with steps.kernel("select", Grid(tasks)) as code:
         selection.within_share(code)
     with steps.kernel("reselect", Grid(tasks - 1)) as code:
         selection.across_shares(code)
+
+
+def _full(count: Expr) -> Expr:
+    return (count + _BLOCK) * 2
 
 
 @dataclass(frozen=True)
@@ -92,6 +100,8 @@ class _Selection:
     counts: TensorDecl
     store: _Outcome
     share: Expr
+    room: Expr
+    """For each list. If it is 0, a list lies where its points do, which leaves room for any count."""
     keys: Buffer
     positions: Buffer
     work: Buffer
@@ -105,7 +115,8 @@ class _Selection:
             row_start, row_stop = code.let("start", self._start(row)), code.let("stop", self._start(row + 1))
             low, high = code.let("low", maximum(row_start, start)), code.let("high", minimum(row_stop, stop))
             is_whole = code.let("is_whole", (row >= first) & (row_stop <= stop))
-            best = self._empty_list(code, row, select(is_whole, common, low))
+            number = select(is_whole, 1, select(row < first, 0, 2))
+            best = self._empty_list(code, row, self._base(BLOCK, number, select(is_whole, common, low)))
             with code.when((best.count > 0) & (row_stop - row_start > best.count)):
                 self._stream(code, best, low, high)
             with code.when(is_whole):
@@ -117,15 +128,19 @@ class _Selection:
         row = code.let("row", self._first_row(code, stop) - 1)
         row_start, row_stop = code.let("start", self._start(row)), code.let("stop", self._start(row + 1))
         with code.when((row_start >= stop - self.share) & (row_stop > stop)):
-            best = self._empty_list(code, row, row_start)
+            best = self._empty_list(code, row, self._base(BLOCK, 2, row_start))
             with code.when((best.count > 0) & (row_stop - row_start > best.count)):
                 with code.loop("task", Range(BLOCK, ceil_div(row_stop, self.share))) as task:
                     low = code.let("low", maximum(task * self.share, row_start))
                     left = minimum(minimum((task + 1) * self.share, row_stop) - low, best.count)
-                    with code.loop("p", Range(low, low + left)) as at:
+                    base = code.let("base", self._base(task, select(task > BLOCK, 0, 2), low))
+                    with code.loop("p", Range(base, base + left)) as at:
                         self._append(code, best, Load(self.keys, at), Load(self.positions, at))
                 self._cut(code, best)
             self.store(code, best, row, self.positions)
+
+    def _base(self, task: Expr, number: Expr | int, position: Expr) -> Expr:
+        return select(self.room > 0, (task * _LISTS + number) * self.room, position)
 
     def _start(self, row: Expr) -> Expr:
         values = self.values
@@ -153,7 +168,7 @@ class _Selection:
                     code.add(Set(skips, FALSE))
                 with code.otherwise():
                     code.add(Set(at, at + _BLOCK))
-            full = code.let("full", best.count * 2 + _BLOCK * 2)
+            full = code.let("full", _full(best.count))
             end = code.let("end", minimum(at + select(best.last >= 0, _BLOCK, full), stop))
             with code.loop("p", Range(at, end), unroll=1) as position:
                 self._append(code, best, key_of(Load(values, position)), position)

@@ -161,7 +161,7 @@ def _may_be_hot(steps: StepBuilder, plan: Plan, keys: Keys, by_sizes: Expr) -> E
     """
     rows, reduction = _rows(plan), keys.reduction
     terms, count = (product(index.extent for index in each) for each in (reduction.indices, rows))
-    is_worth_counting = TRUE if _has_features(plan) else count > terms
+    is_worth_counting = count * LONGEST_CHAIN >= terms if _has_features(plan) else count > terms
     most_terms = steps.define("most_terms", select(by_sizes, LONGEST_CHAIN + 1, 0))
     with steps.when(by_sizes & is_worth_counting):
         with steps.prepare():

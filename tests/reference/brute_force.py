@@ -7,6 +7,7 @@ import itertools
 import operator
 
 import numpy as np
+import scipy.special
 
 from sparsec.ir.monoids import Monoid
 from sparsec.ir.node import find
@@ -17,7 +18,12 @@ from sparsec.ir.types import INDEX, Kind
 from sparsec.tensor import Tensor
 
 UNARY = {"-": np.negative, "not": np.logical_not, "relu": lambda x: np.maximum(x, x.dtype.type(0))}
+UNARY |= {
+    "erf": scipy.special.erf,
+    "sigmoid": lambda x: np.exp(x) / (1 + np.exp(x)) if x.real < 0 else 1 / (1 + np.exp(-x)),
+}
 BINARY = {"/": operator.truediv, "min": np.minimum, "max": np.maximum}
+BINARY |= {"floor_divide": operator.floordiv, "remainder": operator.mod, "power": operator.pow}
 
 
 def run(program, inputs, sizes):

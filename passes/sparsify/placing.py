@@ -16,8 +16,8 @@ from dataclasses import dataclass, replace
 from sparsec.ir.encodings import CSR, dense
 from sparsec.ir.loop import Iterations, Load, Range, Store, load_index
 from sparsec.ir.primitives import Insert, Runs, Workspace
-from sparsec.ir.scalar import TRUE, Cast, Expr, cast, lift, maximum
-from sparsec.ir.steps import Alias, Allocate, Check, Define, Steps
+from sparsec.ir.scalar import TRUE, Cast, Expr, cast, equal, lift, maximum
+from sparsec.ir.steps import Alias, Allocate, Branch, Check, Define, Steps
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.support import sparse_patterns
 from sparsec.ir.tensor import Access, Assign, Index, Reduction
@@ -135,13 +135,18 @@ class _Placing:
         values = operand.tensor.values if operand else terms.values(target.dtype)
         if numbers is None:
             steps.add(Alias(target.values, values))
-        elif starts is None:
+            return
+        with steps.nested() as gathering:
             steps.add(Allocate(target.values, terms.count))
-            with steps.for_each("gather_values", terms.count) as (code, entry):
-                code.add(Store(target.values, entry, Load(values, load_index(numbers, entry))))
-        else:
+            with steps.for_each("gather_values", terms.count, unroll=4) as (code, entry):
+                code.add(Store(target.values, entry, cast(Load(values, load_index(numbers, entry)), target.dtype)))
+        if starts is None:
+            steps.add(*gathering)
+            return
+        with steps.nested() as summing:
             length = steps.define("terms", operand.tensor.value_count) if operand else terms.count
             self._combine(Entries((starts, numbers), values, terms.count), entries.count, length)
+        steps.add(Branch(equal(entries.count, terms.count), tuple(gathering), tuple(summing)))
 
     def _dense_operand(self) -> Access | None:
         """The one whose elements are the terms. The map then leads into it, and nothing is copied."""

@@ -67,14 +67,20 @@ def evaluate(
 
     tables = results(plain)
     with_padding = cache(partial(results, _Run(plain.sizes, padding=repacked)))
-    early = cache(lambda: [results(_Run(plain.sizes, most_rounds=rounds)) for rounds in (0, 1)])
+
+    @cache
+    def early(rounds: int) -> State:
+        """With its loops cut short, a program may read a tensor that has no value, or a subscript out of range."""
+        with suppress(Error, KeyError):
+            return results(_Run(plain.sizes, most_rounds=rounds))
+        return {}
 
     def padded_result(name: str) -> Table:
         return with_padding()[name]
 
     def scale(name: str) -> float:
         if any(isinstance(node, Loop) for node in walk(program.steps)):
-            return max(typical(state[name].values.value) for state in early())
+            return max((typical(state[name].values.value) for state in map(early, (0, 1)) if state), default=0.0)
         return _small_input([start[tensor.name] for tensor in operands if tensor.dtype.kind >= Kind.REAL])
 
     types = [each.target.dtype for each in statements] + [each.type.element for each in find(program.steps, Cast)]

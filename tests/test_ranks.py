@@ -92,14 +92,17 @@ def test_gaps_are_not_visited():
     """A sweep of these rows would not end."""
     spec = """
     encoding wide = { map = (i, j) -> (i : dense, j : compressed), crdWidth = 64 }
-    kernel gaps(A: f64[M, N] wide) -> (y: i64[M], s: i64[M]) {
+    kernel gaps(A: f64[M, N] wide, B: f64[M, N] wide) -> (y: i64[M], s: i64[M], t: f64[M]) {
       y[i] = argmax(j: A[i, j])
       s[i] = sum(j: j where topk(2, j: A[i, j]))
+      t[i] = sum(j: B[i, j] where topk(2, j: A[i, j]))
     }"""
     matrix = sparsec.Tensor(np.array([[0, 0, 0, 1], [0, 1, 3, 2**40]]), np.array([-1.0, -2, -1, 5]), (3, 2**50))
-    found = sparsec.compile(spec, "cpu", pipeline=SERIAL).entries(A=matrix)
+    other = sparsec.Tensor(np.array([[2, 2, 2], [1, 2, 9]]), np.array([1.0, 2, 4]), matrix.shape)
+    found = sparsec.compile(spec, "cpu", pipeline=SERIAL).entries(A=matrix, B=other)
+    assert list(found["t"]) == [0, 0, 1]  # In an empty row, only the first two gaps win.
     assert (list(found["y"]), list(found["s"])) == ([2, 2**40, 0], [2 + 4, 2**40, 0 + 1])
-    assert_matches_reference(found, spec, {}, {"A": matrix})
+    assert_matches_reference(found, spec, {}, {"A": matrix, "B": other})
 
 
 def test_in_conditions_and_subscripts_under_a_pipeline_that_names_no_lowering():

@@ -19,12 +19,16 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="how many processes compile and run")
     parser.add_argument("--variants", type=float, default=Mix.variants, help="the chance of each further way to run")
     parser.add_argument("--scheduled", type=float, default=Mix.scheduled, help="the chance of threads and vectors")
+    parser.add_argument("--irregular", type=float, default=Mix.irregular, help="the chance of gathers, loops and such")
+    parser.add_argument("--reference-only", action="store_true", help="compile nothing")
     parser.add_argument("--no-shrink", action="store_true", help="print only a line for each failure")
     parser.add_argument("--without", action="append", default=[], choices=OPTIONAL_FORMS, help="a form to leave out")
     options = parser.parse_args()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     seeds = list(reversed(range(options.first_seed, options.first_seed + options.count)))
-    mix = Mix(options.variants, options.scheduled, tuple(options.without))
+    mix = Mix(
+        options.variants, options.scheduled, tuple(options.without), options.irregular, not options.reference_only
+    )
 
     def work(tally):
         with Sandbox() as sandbox:

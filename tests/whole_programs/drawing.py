@@ -1,6 +1,5 @@
 """Draws programs, with a bias towards the ways in which real ones share values."""
 
-import random
 from dataclasses import replace
 
 from tests.whole_programs.inference import Unfit, tensors_of
@@ -22,6 +21,7 @@ from tests.whole_programs.syntax import (
     assignments,
     expressions,
     free_indices,
+    read_by,
     reads,
     sizes_of,
     statements,
@@ -49,11 +49,10 @@ _OPERATORS = {"*": 6, "+": 4, "-": 4, "/": 2, "min": 1, "max": 1}
 _FOLDS = {"sum": 10, "max": 3, "min": 2, "prod": 1, "any": 1, "all": 1}
 
 
-def draw_program(seed, without=()):
-    return _Drawer(random.Random(seed), without).program()
+class Drawer:
+    lengths = ((2, 7), (3, 4), (4, 1.5), (6, 0.3))
+    """How many assignments a program has at least, with their weights."""
 
-
-class _Drawer:
     def __init__(self, rng, without):
         self._rng, self._without = rng, without
         self._program, self._tensors = Program(), {}
@@ -69,8 +68,15 @@ class _Drawer:
         return self._rng.random() < share
 
     def program(self):
-        length = self._pick({2: 7, 3: 4, 4: 1.5, 6: 0.3})
-        productions = {
+        length = self._pick(dict(self.lengths))
+        while len(assignments(self._program.body)) < length:
+            self._attempt(self._pick(self._productions()))
+        for name in self._unread():
+            self._return(name)
+        return self._program
+
+    def _productions(self):
+        return {
             self._elementwise: 6,
             self._reduction: 3,
             self._contraction: 3,
@@ -79,11 +85,6 @@ class _Drawer:
             self._accumulation: 1.5,
             self._loop: 1.5,
         }
-        while len(assignments(self._program.body)) < length:
-            self._attempt(self._pick(productions))
-        for name in self._unread():
-            self._return(name)
-        return self._program
 
     def _attempt(self, production):
         before = self._program, dict(self._tensors), list(self._recent)
@@ -111,15 +112,13 @@ class _Drawer:
             copy = replace(
                 tensor, encoding=self._encoding(tensor.sizes, tensor.type, 0.85 if tensor.is_sparse else 0.1)
             )
-            if sum(statement.name == name for statement in assignments(self._program.body)) > 1 or self._is_read(name):
+            own = [statement for statement in assignments(self._program.body) if statement.name == name]
+            if len(own) > 1 or own[0].computed or name in read_by(self._program.body):
                 copy, indices = replace(copy, name=self._name(tensor.sizes)), self._indices_for(tensor.sizes)
                 self._extend(body=Assign(copy.name, indices, Read(name, indices)))
             self._extend(declared=copy)
             self._tensors, name = tensors_of(self._program), copy.name
         self._extend(results=name)
-
-    def _is_read(self, name):
-        return any(read.name == name for each in statements(self._program.body) for read in reads(*expressions(each)))
 
     # Tensors
 
@@ -164,6 +163,9 @@ class _Drawer:
         return indices if len(indices) > 1 else self._pick({"ij": 3, "im": 1})
 
     def _read(self, indices, reuse=0.8, type_=None):
+        return self._plain_read(indices, reuse, type_)
+
+    def _plain_read(self, indices, reuse=0.8, type_=None):
         fitting = [name for name in self._recent if sorted(self._tensors[name].sizes) == sorted(sizes_of(indices))]
         if fitting and self._chance(reuse):
             name = fitting[-1] if self._chance(0.6) else self._rng.choice(fitting)
@@ -229,7 +231,7 @@ class _Drawer:
     def _pattern(self, read):
         tensor = self._tensors[read.name]
         can_ask = "stored" not in self._without and tensor.is_sparse and not tensor.is_padded
-        return Stored(read.name, read.indices) if can_ask and self._chance(0.4) else read
+        return Stored(read.name, read.indices, read.computed) if can_ask and self._chance(0.4) else read
 
     def _condition(self, indices):
         pairs = [a + b for a in indices for b in indices if a < b and SIZE_OF[a] == SIZE_OF[b]]
@@ -271,10 +273,13 @@ class _Drawer:
         is_declared = target in (*self._program.arguments, *self._program.declared)
         if is_declared and target.type != "bool" and Typing(self._tensors, [value]).kind(value) > kind(target.type):
             value = apply(target.type, value)
-        self._extend(body=Assign(name, indices, value, where, op or "="))
-        self._tensors = tensors_of(self._program)
+        self._state(Assign(name, indices, value, where, op or "="))
         self._recent = [*(each for each in self._recent if each != name), name]
         return Read(name, indices)
+
+    def _state(self, statement):
+        self._extend(body=statement)
+        self._tensors = tensors_of(self._program)
 
     def _elementwise(self):
         indices = self._shape()
@@ -345,7 +350,7 @@ class _Drawer:
         start = len(self._program.body)
         for _ in range(self._pick({1: 2, 2: 1})):
             state = self._pick({self._contraction: 4, self._elementwise: 2, self._reduction: 1, self._pruning: 1})()
-        carried = self._read(state.indices, reuse=0.9)
+        carried = self._plain_read(state.indices, reuse=0.9)
         if carried.name != state.name:
             value = apply("*", state, Literal(0.25)) if self._chance(0.4) else state
             self._assign(carried.indices, value, name=carried.name)
@@ -360,5 +365,5 @@ class _Drawer:
             condition = apply(self._rng.choice("<>"), watched, Literal(self._rng.choice([1, 4, 50])))
         count = self._pick({0: 0.5, 1: 1, 2: 4, 3: 3, 31: 0.3, 32: 1.5, 33: 0.5})
         body = self._program.body
-        self._program = replace(self._program, body=(*body[:start], Repeat(count, body[start:], condition)))
-        tensors_of(self._program)
+        self._program = replace(self._program, body=body[:start])
+        self._state(Repeat(count, body[start:], condition))

@@ -5,26 +5,35 @@ from dataclasses import replace
 from tests.whole_programs.presence import is_sparse_value
 from tests.whole_programs.syntax import (
     COMPARISONS,
+    COMPUTED,
+    PLACES,
+    SIZE_OF,
     TYPES,
     Apply,
     Assign,
     Fold,
+    For,
+    Index,
     Literal,
     Order,
     Read,
     Size,
     Stored,
+    Subscripted,
     Tensor,
+    TopK,
+    Turn,
     apply,
     assignments,
     expressions,
     free_indices,
+    is_static,
+    leaves,
     reads,
-    sizes_of,
     statements,
     walk,
 )
-from tests.whole_programs.type_rules import BOOL, REAL, Typing, kind
+from tests.whole_programs.type_rules import BOOL, INTEGER, REAL, Typing, kind
 
 
 class Unfit(Exception):
@@ -38,9 +47,12 @@ def _require(holds):
 
 def tensors_of(program):
     declared = {tensor.name: tensor for tensor in (*program.arguments, *program.declared)}
-    _check_names(program, declared)
+    sizes = _checked_sizes(program, declared)
     inferred = [statement for statement in assignments(program.body) if statement.name not in declared]
-    tensors = {each.name: Tensor(each.name, "bool", sizes_of(each.indices), "sparse") for each in inferred} | declared
+    tensors = {each.name: Tensor(each.name, "bool", sizes[each.name], "sparse") for each in inferred}
+    for name, first in {each.name: each for each in reversed(inferred)}.items():
+        tensors[name] = replace(tensors[name], encoding="dense") if first.computed else tensors[name]
+    tensors |= declared
     _settle(tensors, inferred, _with_kind)
     _settle(tensors, inferred, _with_width)
     for name in {each.name for each in inferred} - _reached_by_reals(inferred, declared):
@@ -49,6 +61,9 @@ def tensors_of(program):
     _settle(tensors, inferred, _with_encoding)
     for statement in statements(program.body):
         _check_types(statement, tensors)
+    # The manual leaves open whether a temporary stays sparse once its subscripts are computed.
+    places = [*(each.target for each in inferred), *reads(*expressions(*statements(program.body)))]
+    _require(not any(each.computed and tensors[each.name].is_sparse for each in places if each.name not in declared))
     return tensors
 
 
@@ -62,7 +77,7 @@ def _settle(tensors, inferred, widened):
 
 def _own_type(statement, tensors):
     value = statement.value
-    value = value if statement.op == "=" else apply("+", Read(statement.name, statement.indices), value)
+    value = value if statement.op == "=" else apply("+", statement.target, value)
     return Typing(tensors, [value, statement.where]).of_statement(value)
 
 
@@ -77,7 +92,7 @@ def _with_width(tensor, statement, tensors):
 
 
 def _with_encoding(tensor, statement, tensors):
-    return tensor if is_sparse_value(statement, tensors) else replace(tensor, encoding="dense")
+    return tensor if statement.computed or is_sparse_value(statement, tensors) else replace(tensor, encoding="dense")
 
 
 def _reached_by_reals(inferred, declared):
@@ -93,24 +108,64 @@ def _subscripts(*exprs):
     return {index for read in reads(*exprs) for index in read.indices}
 
 
-def _check_names(program, declared):
+def _checked_sizes(program, declared):
+    """The sizes of every tensor."""
     assigned = {tensor.name: tensor.sizes for tensor in program.arguments}
     given = set("".join(assigned.values()))
-    for statement in statements(program.body):
-        exprs = expressions(statement)
-        _require(all(assigned.get(read.name) == sizes_of(read.indices) for read in reads(*exprs)))
-        left = statement.indices if isinstance(statement, Assign) else ""
-        _require(all(free_indices(expr) <= set(left) for expr in exprs) and set(sizes_of(left)) <= given)
-        _require(all(set(expr.indices) <= _subscripts(expr) for expr in walk(*exprs) if isinstance(expr, Fold)))
-        _require(all(expr.name in given for expr in walk(*exprs) if isinstance(expr, Size)))
-        if isinstance(statement, Assign):
-            _require(statement.op == "=" or statement.name in assigned)
-            _require(statement.name in declared or set(left) <= _subscripts(*exprs))
-            sizes = declared[statement.name].sizes if statement.name in declared else sizes_of(left)
-            _require(assigned.setdefault(statement.name, sizes) == sizes_of(left))
+
+    def check(body, loops):
+        for statement in body:
+            exprs = expressions(statement)
+            _require(all(read.name in assigned and _fits(read, assigned[read.name]) for read in reads(*exprs)))
+            left = free_indices(statement.target) if isinstance(statement, Assign) else set()
+            _require(all(free_indices(expr) <= left for expr in exprs))
+            for expr in walk(*exprs):
+                _require(not isinstance(expr, Fold | TopK) or set(expr.indices) <= _subscripts(expr))
+                _require(not isinstance(expr, Size) or expr.name in given)
+                _require(not isinstance(expr, Turn) or expr.name in loops)
+            if isinstance(statement, Assign):
+                check_target(statement, loops)
+            _require(not statement.blocks or statement.body)
+            for block in statement.blocks:
+                own = {statement.counter: statement.exprs} if isinstance(statement, For) else {}
+                _require(not own.keys() & loops.keys())
+                check(getattr(statement, block), loops | own)
+
+    def check_target(statement, loops):
+        name, known = statement.name, _subscripts(*expressions(statement))
+        _require(
+            statement.op == "="
+            or name in assigned
+            or (statement.computed and not statement.scatters and name in declared)
+        )
+        _require(set(statement.summed) <= known)
+        if name in declared:
+            assigned[name] = declared[name].sizes
         else:
-            _require(statement.body)
-    _require(set(declared) <= set(assigned))
+            _require(set(statement.bare) <= known)
+            assigned[name] = assigned.get(name) or "".join(_extent(each, loops) for each in statement.subscripts)
+        _require(_fits(statement, assigned[name]) and set(assigned[name]) <= given)
+
+    check(program.body, {})
+    _require(set(declared) <= set(assigned) and not leaves(program.body))
+    return assigned
+
+
+def _fits(access, sizes):
+    pairs = zip(access.indices, sizes, strict=False)
+    return len(access.indices) == len(sizes) and all(own == COMPUTED or SIZE_OF[own] == size for own, size in pairs)
+
+
+def _extent(subscript, loops):
+    """The size that a first assignment gives an undeclared tensor."""
+    _require(isinstance(subscript, Index | Turn))
+    size = Size(SIZE_OF[str(subscript)[0]])
+    if isinstance(subscript, Turn):
+        bounds = loops[subscript.name]
+        rises = len(bounds) < 3 or (isinstance(bounds[2], Literal) and bounds[2].value > 0)
+        falls = not rises and isinstance(bounds[2], Literal) and bounds[0] == apply("-", size, Literal(1))
+        _require(all(map(is_static, bounds)) and (falls or (rises and bounds[len(bounds) > 1] == size)))
+    return size.name
 
 
 def _is_condition(expr, typing):
@@ -124,27 +179,41 @@ def _check_types(statement, tensors):
         _require(typing.kind(statement.value) <= kind(target.type))
         _require(statement.op == "=" or target.type != "bool")
         _require(not isinstance(statement.value, Literal) or statement.where is None)
-        conditions, values = [statement.where], [statement.value]
+        _require(not statement.scatters or statement.value != Literal(0))
+        conditions, values, integers = [statement.where], [statement.value], [*statement.computed]
+    elif isinstance(statement, For):
+        conditions, values, integers = [], [], [*statement.exprs]
     else:
-        conditions, values = [statement.condition], []
+        conditions, values, integers = [*statement.exprs], [], []
     for expr in walk(*expressions(statement)):
+        integers += expr.computed if isinstance(expr, Subscripted) else []
         match expr:
+            case TopK(index, count, key, where):
+                conditions.append(where)
+                values.append(key)
+                integers.append(count)
+                _require(typing.kind(key) != BOOL and index in free_indices(key) - free_indices(count))
             case Stored(name):
                 _require(tensors[name].is_sparse and not tensors[name].is_padded)
             case Fold(op, _, body, where):
                 conditions += [where, body] if op in ("any", "all") else [where]
                 values.append(body)
                 _require(op in ("sum", "any", "all") or typing.kind(body) != BOOL)
-                _require(body != Literal(0))
+                _require(body != Literal(0) and (op not in PLACES or reads(body)))
             case Apply("and" | "or" | "not", operands):
                 conditions += operands
             case Apply(op, operands):
-                _require(reads(expr))
+                _require(not is_static(expr) or any(expr in walk(each) for each in integers))
+                _require(not all(isinstance(operand, Literal) for operand in operands))
+                _require(op not in ("floordiv", "mod") or all(typing.kind(each) == INTEGER for each in operands))
+                _require(op not in ("imag", "isnan") or typing.kind(operands[0]) == REAL)
+                _require(op not in ("**", "pow") or (operands[0] != Literal(0) and "-" not in str(operands[0])[0]))
                 conditions += operands[:1] if op == "select" else []
                 operands = operands[1:] if op == "select" else operands
                 values += operands
                 _require(op in ("*", "+", *TYPES) or any(typing.kind(operand) != BOOL for operand in operands))
-                _require(op not in COMPARISONS or reads(operands[0]))
+                _require(op not in COMPARISONS or not is_static(operands[0]))
+    _require(all(typing.kind(expr) == INTEGER for expr in integers))
     _require(all(_is_condition(expr, typing) for expr in conditions if expr is not None))
     _require(not any(_has_bare_order(expr) for expr in values))
 
@@ -153,4 +222,4 @@ def _has_bare_order(expr):
     """Whether indices are compared as a value. The manual says where that is present only for a condition."""
     if isinstance(expr, Apply) and expr.op in ("and", "or", "not"):
         return any(map(_has_bare_order, expr.operands))
-    return isinstance(expr, Order)
+    return isinstance(expr, Order | TopK)

@@ -7,6 +7,7 @@ Where the ends agree, the value is known to the bit.
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.special
 
 _ROOM = 2.0**16
 """How far a product stays from the ends of its type's range, for its factors to be free to change places."""
@@ -137,7 +138,16 @@ def compare(op, a, b):
 _BINARY = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "min": np.minimum, "max": np.maximum}
 
 
+_FUNCTIONS = {"erf": scipy.special.erf, "sigmoid": scipy.special.expit}
+
+
 def binary(op, a, b):
+    if op in ("floordiv", "mod"):
+        return _enclosing(
+            [(np.mod if op == "mod" else np.floor_divide)(a.low, b.low)], (a, b), ~a.is_exact | ~b.is_exact
+        )
+    if op in ("**", "pow"):
+        return _power(a, b)
     corners = [_BINARY[op](x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
     if op in ("min", "max") or a.dtype.kind == "b":
         return _enclosing(corners, (a, b))
@@ -153,19 +163,44 @@ def binary(op, a, b):
     return _enclosing(corners, (a, b), unknown, a.is_nonfinite | b.is_nonfinite)
 
 
+def _power(a, b):
+    are_exact = a.is_exact & b.is_exact
+    if a.dtype.kind == "i":
+        return _enclosing([np.power(a.low, np.maximum(b.low, 0))], (), ~are_exact)
+    corners = [np.float_power(x, y).astype(a.dtype) for x in (a.low, a.high) for y in (b.low, b.high)]
+    # The sign of a zero is left open, and NumPy itself has two answers for the root of -inf.
+    unknown = a.wild | b.wild | (a.may_be_zero & ((b.low < 0) | ~are_exact)) | np.isneginf(a.low)
+    return _approximate(_enclosing(corners, (), unknown | ((a.low < 0) & ~b.is_exact)))
+
+
+def _approximate(result, is_exact=False):
+    """Allow for a library function's last few bits."""
+    info = np.finfo(result.dtype)
+    error = 8 * float(info.eps) * np.minimum(result.magnitude, info.max) + float(info.smallest_normal)
+    return _widened(result, np.where(is_exact, 0, error))
+
+
+def is_nan(a):
+    return Range(a.is_nan, a.is_nan | a.wild)
+
+
 def unary(op, a):
+    if op in ("real", "imag") or (op in ("floor", "ceil") and a.dtype.kind == "i"):
+        return a if op != "imag" else exactly(np.zeros_like(a.low))
+    if op in ("floor", "ceil", "sign"):
+        return _enclosing([getattr(np, op)(end) for end in (a.low, a.high)], (a,))
     if op == "relu":
         return binary("max", a, zero(a.dtype))
     if op in ("neg", "abs"):
         ends = [-a.low, -a.high] if op == "neg" else [abs(a.low), abs(a.high), abs(a.low) * ~a.may_be_zero]
         return _enclosing(ends, (a,), ~a.is_exact & (a.dtype.kind == "i"), a.nonfinite)
-    ends = [getattr(np, op)(end.astype(float)).astype(a.dtype) for end in (a.low, a.high)]
+    ends = [(_FUNCTIONS.get(op) or getattr(np, op))(end.astype(float)).astype(a.dtype) for end in (a.low, a.high)]
     result = _enclosing(ends, (a,), nonfinite=a.nonfinite & (op in ("sqrt", "log")))
     if op == "sqrt":
         return result
-    info = np.finfo(a.dtype)
-    error = 8 * float(info.eps) * np.minimum(result.magnitude, info.max) + float(info.smallest_normal)
-    result = _widened(result, np.where(np.isinf(a.low) & a.is_exact, 0, error))
+    if op in ("sin", "cos"):  # Neither is steeper than 1.
+        result = _widened(result, a.high.astype(float) - a.low)
+    result = _approximate(result, np.isinf(a.low) & a.is_exact)
     return replace(result, low=np.asarray(np.maximum(result.low, 0))) if op == "exp" else result
 
 
@@ -212,6 +247,14 @@ def total(terms, is_factor):
 def extreme(op, terms):
     low, high = (np.asarray(getattr(np, op)(end, -1)) for end in (terms.low, terms.high))
     return Range(low, high, terms.wild.any(-1) & ~terms.is_nan.any(-1))
+
+
+def outranks(a, b, is_earlier):
+    """Whether `a` comes before `b` among the greatest. NaN is the greatest of all, and the earlier wins a tie."""
+    above = choose(is_earlier, compare(">=", a, b), compare(">", a, b))
+    by_nan = a.is_nan & (is_earlier | ~b.is_nan)
+    wild = a.wild | b.wild
+    return Range((above.low | by_nan) & ~wild, above.high | by_nan | wild)
 
 
 def running_product(terms):

@@ -3,8 +3,22 @@
 import operator
 from dataclasses import dataclass
 
-from tests.whole_programs.syntax import Apply, Fold, Literal, Order, Read, Size, Stored, reads
+from tests.whole_programs.syntax import (
+    Apply,
+    Fold,
+    Index,
+    Literal,
+    Order,
+    Read,
+    Size,
+    Stored,
+    TopK,
+    Turn,
+    free_indices,
+    reads,
+)
 
+_DIVISIONS = ("/", "floordiv", "mod")
 _AT_ZERO = {
     "+": operator.add,
     "-": operator.sub,
@@ -57,9 +71,11 @@ def presence(expr, of, everywhere, both, either):
     variables = [operand for operand in operands if not isinstance(operand, Literal)]
     if op == "select":
         return either(both(of(operands[0]), of(operands[1])), of(operands[2]))
-    if op in ("exp", "log", "not") or (op == "/" and isinstance(operands[0], Literal)):
+    if op in ("**", "pow"):
+        return of(operands[0]) if isinstance(operands[1], Literal) and operands[1].value > 0 else everywhere
+    if op in ("exp", "log", "cos", "sigmoid", "not") or (op in _DIVISIONS and isinstance(operands[0], Literal)):
         return everywhere
-    if op == "/" or len(operands) == 1:
+    if op in _DIVISIONS or len(operands) == 1:
         return of(operands[0])
     if op in ("*", "and"):
         return both(of(variables[0]), of(variables[-1]))
@@ -70,14 +86,17 @@ def presence(expr, of, everywhere, both, either):
 
 def reach(expr, tensors):
     match expr:
-        case None | Size():
+        case None | Size() | Index() | Turn():
             return EVERYWHERE
         case Literal(value):
             return EVERYWHERE if value else NOWHERE
-        case Read(name, indices) | Stored(name, indices):
-            return Reach(frozenset(indices), frozenset([indices])) if tensors[name].is_sparse else EVERYWHERE
-        case Order(op, indices):
-            return Reach(frozenset(indices)) if op == "==" else EVERYWHERE
+        case Read(name) | Stored(name):
+            along = frozenset(free_indices(expr))
+            return Reach(along, frozenset(["".join(sorted(along))])) if tensors[name].is_sparse else EVERYWHERE
+        case Order(op, indices, computed):
+            return Reach(frozenset(indices)) if op == "==" and not computed else EVERYWHERE
+        case TopK():
+            return reach(expr.where, tensors)
         case Fold("sum" | "any", indices, body, where):
             terms = both(reach(body, tensors), reach(where, tensors))
             if not isinstance(terms, Reach):
@@ -93,7 +112,7 @@ def reach(expr, tensors):
 
 def _assigned_reach(statement, tensors):
     found = both(reach(statement.value, tensors), reach(statement.where, tensors))
-    return found if statement.op == "=" else either(found, reach(Read(statement.name, statement.indices), tensors))
+    return found if statement.op == "=" else either(found, reach(statement.target, tensors))
 
 
 def is_sparse_value(statement, tensors):
@@ -108,6 +127,8 @@ def drops_zeros(statement, tensors):
     """Whether a sparse target stores only the nonzeros of the value."""
     found = _assigned_reach(statement, tensors)
     names = [read.name for read in reads(statement.value, statement.where)] + [statement.name] * (statement.op != "=")
-    if found == EVERYWHERE or any(tensors[name].is_padded for name in names):
+    if any(tensors[name].is_padded for name in names):
         return True
-    return found != NOWHERE and not set(statement.indices) <= found.sparse_along
+    if statement.scatters or found == NOWHERE:
+        return False
+    return found == EVERYWHERE or not set(statement.bare) <= found.sparse_along

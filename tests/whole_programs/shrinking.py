@@ -6,7 +6,26 @@ import numpy as np
 
 from tests.whole_programs.data import Data
 from tests.whole_programs.inference import Unfit, tensors_of
-from tests.whole_programs.syntax import Fold, Repeat, assignments, expressions, reads, statements
+from tests.whole_programs.syntax import (
+    SIZE_OF,
+    Assign,
+    Fold,
+    For,
+    If,
+    Index,
+    Literal,
+    Repeat,
+    Size,
+    Subscripted,
+    TopK,
+    assigned_by,
+    assignments,
+    expressions,
+    free_indices,
+    read_by,
+    statements,
+    walk,
+)
 from tests.whole_programs.variants import Variant
 
 _MOST_TRIES = 400
@@ -65,25 +84,29 @@ def _is_needless(program, name):
     return len(assignments(_live(program.body, {name}))) < len(assignments(program.body))
 
 
-def _read_by(body):
-    return {read.name for statement in statements(body) for read in reads(*expressions(statement))}
-
-
 def _live(body, needed):
     kept = []
     for statement in reversed(body):
-        if needed & {each.name for each in assignments([statement])}:
+        if needed & assigned_by([statement]):
             kept.insert(0, statement)
-            needed = needed | _read_by([statement])
+            needed = needed | read_by([statement])
     return tuple(kept)
 
 
 def _tidied(program):
     body = _live(program.body, set(program.results))
-    assigned = {statement.name for statement in assignments(body)}
+    assigned = assigned_by(body)
+    sizes = {size for tensor in program.declared if tensor.name in assigned for size in tensor.sizes}
+    sizes |= {expr.name for expr in walk(*expressions(*statements(body))) if isinstance(expr, Size)}
+    arguments = []
+    # One that is not used stays if it alone gives a size.
+    for tensor in sorted(program.arguments, key=lambda tensor: tensor.name not in assigned | read_by(body)):
+        if tensor.name in assigned | read_by(body) or sizes & set(tensor.sizes):
+            arguments.append(tensor)
+            sizes -= set(tensor.sizes)
     return replace(
         program,
-        arguments=tuple(tensor for tensor in program.arguments if tensor.name in assigned | _read_by(body)),
+        arguments=tuple(arguments),
         declared=tuple(tensor for tensor in program.declared if tensor.name in assigned),
         results=tuple(name for name in program.results if name in assigned),
         body=body,
@@ -99,12 +122,23 @@ def _smaller_bodies(body):
 
 
 def _smaller_statements(statement):
+    changes = []
+    for block in statement.blocks:
+        yield getattr(statement, block)
+        changes += [{block: body} for body in _smaller_bodies(getattr(statement, block))]
     if isinstance(statement, Repeat):
-        yield statement.body
-        changes = [{"condition": None}] * (statement.condition is not None) + [{"count": 2}] * (statement.count > 2)
-        changes += [{"body": body} for body in _smaller_bodies(statement.body)]
-    else:
-        changes = [{"op": "="}] * (statement.op != "=")
+        changes += [{"condition": None}] * (statement.condition is not None) + [{"count": 2}] * (statement.count > 2)
+    elif isinstance(statement, If):
+        changes += [{"condition": condition} for condition in _smaller_expressions(statement.condition)]
+    elif isinstance(statement, For):
+        whole = (Size(SIZE_OF[statement.counter[0]]),)
+        changes += [{"exprs": whole}] * (statement.exprs != whole)
+    elif isinstance(statement, Assign):
+        changes += [{"op": "="}] * (statement.op != "=")
+        targets = [
+            each for each in _smaller_expressions(statement.target) if getattr(each, "name", "") == statement.name
+        ]
+        changes += [{"indices": target.indices, "computed": target.computed} for target in targets]
         if statement.where is not None:
             changes += [{"where": where} for where in (None, *_smaller_expressions(statement.where))]
         changes += [{"value": value} for value in _smaller_expressions(statement.value)]
@@ -114,8 +148,12 @@ def _smaller_statements(statement):
 
 def _smaller_expressions(expr):
     yield from expr.parts
-    if isinstance(expr, Fold) and expr.where is not None:
+    if isinstance(expr, Fold | TopK) and expr.where is not None:
         yield replace(expr, where=None)
+    if isinstance(expr, Subscripted):
+        for place, part in enumerate(expr.parts):
+            for plain in (*map(Index, sorted(free_indices(part))), *[Literal(0)] * (part != Literal(0))):
+                yield expr.with_parts((*expr.parts[:place], plain, *expr.parts[place + 1 :]))
     for place, part in enumerate(expr.parts):
         for smaller in _smaller_expressions(part):
             yield expr.with_parts((*expr.parts[:place], smaller, *expr.parts[place + 1 :]))
@@ -138,6 +176,10 @@ def _cut(case, size, kept):
         arrays = case.data.operands[tensor.name]
         for axis in (axis for axis, own in enumerate(tensor.sizes) if own == size):
             arrays = tuple(array.take(kept, axis) for array in arrays)
+        if tensor.points_into == size:  # Subscripts follow their elements, and strays stay outside.
+            places = arrays[0]
+            moved = np.minimum(np.searchsorted(kept, places), len(kept) - 1).astype(places.dtype)
+            arrays = np.where((places >= 0) & (places < case.data.sizes[size]), moved, places), arrays[1]
         operands[tensor.name] = arrays
     return replace(case, data=Data(case.data.sizes | {size: len(kept)}, operands))
 
@@ -150,7 +192,8 @@ def _plainer_values(case):
         singles = [places == place for place in places[listed]] if listed.sum() <= 16 else []
         for chosen in (listed, listed & np.isfinite(values) & (values != 0), *singles):
             changes = [(0, listed & ~chosen)] if tensor.is_sparse and chosen.any() else []
-            changes += [(1, listed)] if (values[chosen] != 1).any() else []
+            plain = 0 if tensor.points_into else 1
+            changes += [(plain, listed)] if (values[chosen] != plain).any() else []
             for value, pattern in changes:
                 arrays = np.where(chosen, values.dtype.type(value), values), pattern
                 yield replace(case, data=replace(case.data, operands=case.data.operands | {tensor.name: arrays}))

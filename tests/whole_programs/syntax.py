@@ -15,17 +15,20 @@ TYPES = {
 }
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 LOGIC = ("and", "or", "not", *COMPARISONS)
+PLACES = ("argmax", "argmin")
 INDICES = {"N": "ijkl", "M": "mnpq", "D": "defg"}
 SIZE_OF = {index: size for size, indices in INDICES.items() for index in indices}
 """An index's letter says which size it runs over, so a string of letters is a list of subscripts."""
+COMPUTED = "_"
+"""Stands in such a string for a subscript that is an expression."""
 
 
 def sizes_of(indices):
     return "".join(SIZE_OF[index] for index in indices)
 
 
-def _subscripted(name, indices):
-    return f"{name}[{', '.join(indices)}]" if indices else name
+def _subscripted(name, subscripts):
+    return f"{name}[{', '.join(_filtered(each, None) for each in subscripts)}]" if subscripts else name
 
 
 def _filtered(value, where):
@@ -55,32 +58,78 @@ class Size(Expr):
 
 
 @dataclass(frozen=True)
-class Read(Expr):
-    name: str
+class Index(Expr):
     indices: str
 
     def __str__(self):
-        return _subscripted(self.name, self.indices)
+        return self.indices
 
 
 @dataclass(frozen=True)
-class Stored(Expr):
+class Turn(Expr):
+    """The counter of a `for`. Its name starts with an index of the size that it stays within."""
+
     name: str
-    indices: str
 
     def __str__(self):
-        return f"stored({_subscripted(self.name, self.indices)})"
+        return self.name
+
+
+class Subscripted:
+    """Has `indices`, and in `computed` an expression for each `COMPUTED` among them."""
+
+    @property
+    def subscripts(self):
+        computed = iter(self.computed)
+        return tuple(next(computed) if index == COMPUTED else Index(index) for index in self.indices)
+
+    @property
+    def bare(self):
+        return self.indices.replace(COMPUTED, "")
+
+    def at(self, *subscripts):
+        indices = "".join(each.indices if isinstance(each, Index) else COMPUTED for each in subscripts)
+        computed = tuple(each for each in subscripts if not isinstance(each, Index))
+        return replace(self, indices=indices, computed=computed)
+
+    @property
+    def parts(self):
+        return self.computed
+
+    def with_parts(self, parts):
+        return replace(self, computed=tuple(parts)).at(*replace(self, computed=tuple(parts)).subscripts)
 
 
 @dataclass(frozen=True)
-class Order(Expr):
-    """A comparison of two indices."""
+class Read(Subscripted, Expr):
+    name: str
+    indices: str
+    computed: tuple = ()
+
+    def __str__(self):
+        return _subscripted(self.name, self.subscripts)
+
+
+@dataclass(frozen=True)
+class Stored(Subscripted, Expr):
+    name: str
+    indices: str
+    computed: tuple = ()
+
+    def __str__(self):
+        return f"stored({_subscripted(self.name, self.subscripts)})"
+
+
+@dataclass(frozen=True)
+class Order(Subscripted, Expr):
+    """A comparison of two indices, or of what may stand for one."""
 
     op: str
     indices: str
+    computed: tuple = ()
 
     def __str__(self):
-        return f"({self.indices[0]} {self.op} {self.indices[1]})"
+        return f"({self.subscripts[0]} {self.op} {self.subscripts[1]})"
 
 
 @dataclass(frozen=True)
@@ -100,7 +149,7 @@ class Apply(Expr):
     def __str__(self):
         if self.op in ("neg", "not"):
             return f"({'-' if self.op == 'neg' else 'not '}{self.operands[0]})"
-        if self.op in ("+", "-", "*", "/", *LOGIC):
+        if self.op in ("+", "-", "*", "/", "**", "floordiv", "mod", *LOGIC):
             return f"({self.operands[0]} {self.op} {self.operands[1]})"
         return f"{self.op}({', '.join(_filtered(operand, None) for operand in self.operands)})"
 
@@ -127,6 +176,26 @@ class Fold(Expr):
         return f"{self.op}({', '.join(self.indices)}: {_filtered(self.body, self.where)})"
 
 
+@dataclass(frozen=True)
+class TopK(Expr):
+    """Its one index stays free."""
+
+    indices: str
+    count: Expr
+    key: Expr
+    where: Expr | None = None
+
+    @property
+    def parts(self):
+        return (self.count, self.key) if self.where is None else (self.count, self.key, self.where)
+
+    def with_parts(self, parts):
+        return TopK(self.indices, *parts)
+
+    def __str__(self):
+        return f"topk({_filtered(self.count, None)}, {self.indices}: {_filtered(self.key, self.where)})"
+
+
 def walk(*exprs):
     for expr in exprs:
         if expr is not None:
@@ -140,8 +209,30 @@ def reads(*exprs):
 
 def free_indices(expr):
     inner = {index for part in expr.parts for index in free_indices(part)}
-    own = set(getattr(expr, "indices", ""))
+    own = set(getattr(expr, "indices", "")) - {COMPUTED}
     return inner - own if isinstance(expr, Fold) else inner | own
+
+
+def substituted(expr, values):
+    """With expressions in place of some free indices."""
+    if isinstance(expr, Index):
+        return values.get(expr.indices, expr)
+    if isinstance(expr, Subscripted):
+        return expr.at(*(substituted(each, values) for each in expr.subscripts))
+    if isinstance(expr, Fold | TopK):
+        values = {index: value for index, value in values.items() if index not in expr.indices}
+    return expr.with_parts([substituted(part, values) for part in expr.parts]) if expr and expr.parts else expr
+
+
+def is_static(expr):
+    """Whether indices and sizes alone decide it."""
+    return not any(isinstance(part, Read | Stored | Turn) for part in walk(expr))
+
+
+def conjuncts(expr):
+    if isinstance(expr, Apply) and expr.op == "and":
+        return [conjunct for operand in expr.operands for conjunct in conjuncts(operand)]
+    return [expr]
 
 
 def factors(expr):
@@ -150,13 +241,35 @@ def factors(expr):
     return [expr]
 
 
+class Statement:
+    blocks = ()
+
+
 @dataclass(frozen=True)
-class Assign:
+class Assign(Subscripted, Statement):
     name: str
     indices: str
     value: Expr
     where: Expr | None = None
     op: str = "="
+    computed: tuple = ()
+
+    @property
+    def target(self):
+        return Read(self.name, self.indices, self.computed)
+
+    @property
+    def scatters(self):
+        return any(map(free_indices, self.computed))
+
+    @property
+    def summed(self):
+        """The indices that a scatter sums."""
+        return "".join(sorted(free_indices(self.target) - set(self.bare)))
+
+    @property
+    def exprs(self):
+        return (*self.computed, self.value, self.where)
 
     def lines(self):
         value = self.value
@@ -164,34 +277,97 @@ class Assign:
             terms = factors(value.body)
             if all(isinstance(term, Read) and set(value.indices) <= set(term.indices) for term in terms):
                 value = value.body  # The implicit sum has only this reading.
-        return [f"{_subscripted(self.name, self.indices)} {self.op} {_filtered(value, self.where)}"]
+        return [f"{self.target} {self.op} {_filtered(value, self.where)}"]
+
+
+def indented(body):
+    return [f"  {line}" for statement in body for line in statement.lines()]
 
 
 @dataclass(frozen=True)
-class Repeat:
+class Repeat(Statement):
     count: int
     body: tuple
     condition: Expr | None = None
+    blocks = ("body",)
+
+    @property
+    def exprs(self):
+        return (self.condition,)
 
     def lines(self):
         condition = "" if self.condition is None else f" while {_filtered(self.condition, None)}"
-        return [f"repeat {self.count}{condition} {{", *(f"  {line}" for s in self.body for line in s.lines()), "}"]
+        return [f"repeat {self.count}{condition} {{", *indented(self.body), "}"]
+
+
+@dataclass(frozen=True)
+class For(Statement):
+    counter: str
+    exprs: tuple
+    """The arguments of `range`."""
+    body: tuple
+    blocks = ("body",)
+
+    def lines(self):
+        bounds = ", ".join(_filtered(bound, None) for bound in self.exprs)
+        return [f"for {self.counter} in range({bounds}) {{", *indented(self.body), "}"]
+
+
+@dataclass(frozen=True)
+class If(Statement):
+    condition: Expr
+    body: tuple
+    otherwise: tuple = ()
+    blocks = ("body", "otherwise")
+
+    @property
+    def exprs(self):
+        return (self.condition,)
+
+    def lines(self):
+        lines = [f"if {_filtered(self.condition, None)} {{", *indented(self.body)]
+        if len(self.otherwise) == 1 and isinstance(self.otherwise[0], If):
+            head, *rest = self.otherwise[0].lines()
+            return [*lines, f"}} else {head}", *rest]
+        return [*lines, *["} else {"] * bool(self.otherwise), *indented(self.otherwise), "}"]
+
+
+@dataclass(frozen=True)
+class Break(Statement):
+    exprs = ()
+
+    def lines(self):
+        return ["break"]
 
 
 def statements(body):
     for statement in body:
         yield statement
-        if isinstance(statement, Repeat):
-            yield from statements(statement.body)
+        for block in statement.blocks:
+            yield from statements(getattr(statement, block))
 
 
 def assignments(body):
     return [statement for statement in statements(body) if isinstance(statement, Assign)]
 
 
-def expressions(statement):
-    found = (statement.condition,) if isinstance(statement, Repeat) else (statement.value, statement.where)
-    return [expr for expr in found if expr is not None]
+def expressions(*statements):
+    return [expr for statement in statements for expr in statement.exprs if expr is not None]
+
+
+def read_by(body):
+    return {read.name for read in reads(*expressions(*statements(body)))}
+
+
+def assigned_by(body):
+    return {statement.name for statement in assignments(body)}
+
+
+def leaves(body):
+    """Whether it may break out of a loop around it."""
+    return any(
+        isinstance(each, Break) or (isinstance(each, If) and leaves(each.body + each.otherwise)) for each in body
+    )
 
 
 @dataclass(frozen=True)
@@ -200,6 +376,10 @@ class Tensor:
     type: str
     sizes: str
     encoding: str = "dense"
+    points_into: str = ""
+    """For an argument that serves as subscripts, the size that its values stay below."""
+    has_holes: bool = False
+    """Whether some of those are -1, which the program must skip."""
 
     @property
     def is_sparse(self):
@@ -222,11 +402,12 @@ class Program:
     results: tuple = ()
     """Names, of arguments or of declared tensors."""
     body: tuple = ()
+    name: str = "drawn"
 
     def __str__(self):
         declared = {tensor.name: tensor for tensor in self.declared}
         results = ", ".join(str(declared.get(name, name)) for name in self.results)
         lines = [f"let {tensor}" for tensor in self.declared if tensor.name not in self.results]
         lines += [line for statement in self.body for line in statement.lines()]
-        head = f"kernel drawn({', '.join(map(str, self.arguments))}) -> ({results}) {{"
+        head = f"kernel {self.name}({', '.join(map(str, self.arguments))}) -> ({results}) {{"
         return "\n".join([head, *(f"  {line}" for line in lines), "}"])

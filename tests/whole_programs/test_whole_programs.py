@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from tests.whole_programs import trial
 from tests.whole_programs.campaign import script, try_seed
 from tests.whole_programs.data import Data
 from tests.whole_programs.inference import tensors_of
@@ -15,7 +16,7 @@ from tests.whole_programs.oracle import expect
 from tests.whole_programs.shrinking import shrink
 from tests.whole_programs.syntax import Assign, Fold, Literal, Program, Read, Tensor, apply, assignments
 from tests.whole_programs.trial import Case, Fault, draw_cases, judge
-from tests.whole_programs.variants import Mix, Variant
+from tests.whole_programs.variants import Mix, Variant, evaluate
 
 A, T = Read("A", "ij"), Read("T", "ij")
 NORMALISED = Program(
@@ -38,10 +39,10 @@ def sandbox():
         yield sandbox
 
 
-@pytest.mark.parametrize("first", range(0, 40, 10))
-def test_drawn_programs(sandbox, first):
-    tally = Counter()
-    reports = [try_seed(seed, sandbox, tally, Mix(variants=0.1)) for seed in range(first, first + 10)]
+@pytest.mark.parametrize(("irregular", "first", "count"), [(0, 0, 8), (0, 8, 8), (1, 0, 3), (1, 3, 3)])
+def test_drawn_programs(sandbox, irregular, first, count):
+    tally, mix = Counter(), Mix(variants=0.1, irregular=irregular)
+    reports = [try_seed(seed, sandbox, tally, mix) for seed in range(first, first + count)]
     assert not any(reports), "\n".join(filter(None, reports))
     assert tally["judged"] > tally["elements"] / 2
 
@@ -66,6 +67,35 @@ def test_planted_faults_are_noticed(at, value, count, kind):
     assert (fault and fault.kind) == kind
 
 
+def lookup(places, where):
+    """`y[m] = x[c[m]]` on the reference evaluator."""
+    arguments = Tensor("x", "f64", "N"), Tensor("c", "i32", "M", points_into="N")
+    statement = Assign("y", "m", Read("x", "").at(Read("c", "m")), where)
+    operands = {"x": np.array([5.0, 6.0]), "c": np.array(places, np.int32)}
+    data = Data({"N": 2, "M": 3}, {name: (values, np.ones(values.shape, bool)) for name, values in operands.items()})
+    return Case(Program(arguments, (Tensor("y", "f64", "M"),), ("y",), (statement,)), Variant("reference"), data)
+
+
+@pytest.mark.parametrize(
+    ("drawn", "ran", "kind"),
+    [
+        ([1, -1, 0], [1, -1, 0], None),
+        ([1, 2, 3], [1, 2, 3], None),
+        ([1, -1, 0], [1, 0, 0], "refuses a right result"),
+        ([1, 2, 3], [1, 1, 1], "gives no error"),
+        ([1, 2, 3], [1, 1, 3], "wrong error"),
+        ([1, 1, 1], [1, 2, 1], "raises Error the subscript outside"),
+    ],
+)
+def test_a_run_on_other_subscripts_is_noticed(monkeypatch, drawn, ran, kind):
+    guard = apply(">=", Read("c", "m"), Literal(0))
+    monkeypatch.setattr(
+        trial, "evaluate", lambda program, variant, _: evaluate(program, variant, lookup(ran, guard).data)
+    )
+    fault, _ = trial.try_case(lookup(drawn, guard))
+    assert (fault and fault.kind) == kind
+
+
 class Killer:
     """Ends the process that unpickles it."""
 
@@ -83,8 +113,8 @@ def test_a_failure_shrinks_to_a_script_that_runs(capsys):
     def fails_on_sums(case):
         return (Fault("planted", "") if " sum(" in str(case.program) else None), Counter()
 
-    cases = (draw_cases(seed, Mix())[0] for seed in range(100))
-    case = next(case for case in cases if len(case.program.body) > 2 and fails_on_sums(case)[0])
+    cases = (draw_cases(seed, Mix(irregular=1))[0] for seed in range(100))
+    case = next(case for case in cases if " in range(" in str(case.program) and fails_on_sums(case)[0])
     small, _ = shrink(case, Fault("planted", ""), fails_on_sums)
     assert len(assignments(small.program.body)) < len(assignments(case.program.body))
     assert all(small.data.operands[tensor.name][0].size == 1 for tensor in small.program.arguments)

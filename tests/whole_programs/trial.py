@@ -1,16 +1,21 @@
 """Holds a program to the oracle and to itself."""
 
+import random
+import re
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
+import sparsec
+from sparsec import reference
 from tests.whole_programs.data import STYLES, Data, draw_data
-from tests.whole_programs.drawing import draw_program
+from tests.whole_programs.drawing import Drawer
 from tests.whole_programs.inference import tensors_of
+from tests.whole_programs.irregular import IrregularDrawer
 from tests.whole_programs.oracle import expect
 from tests.whole_programs.syntax import Program
-from tests.whole_programs.variants import Variant, draw_variants, run
+from tests.whole_programs.variants import Variant, draw_variants, evaluate, run, unpacked
 
 _TIGHT = 1e-3
 """An element counts as judged only if an error of this share of its value would show."""
@@ -31,14 +36,20 @@ class Fault:
 
 def draw_cases(seed, mix):
     """In an order that compiles each variant once."""
-    program, rng = draw_program(seed, mix.without), np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
+    is_irregular = rng.random() < mix.irregular
+    program = (IrregularDrawer if is_irregular else Drawer)(random.Random(seed), mix.without).program()
     small = [draw_data(rng, program, style) for style in (*STYLES, "extreme")]
+    if is_irregular:
+        small += [draw_data(rng, program, "short", strays=strays) for strays in (False, True)]
     large = draw_data(rng, program, rng.choice(STYLES), is_large=True)
     cases = []
     for variant in draw_variants(rng, program, mix):
         sets = [small[place] for place in rng.permutation(len(small))]
-        sets = sets[:2] if variant.target == "sim" else sets
-        if variant.bound or rng.random() < (0.5 if variant.const else 0.25):
+        sets = sets if variant.target == "cpu" else sets[: 2 + is_irregular]
+        if variant.target != "reference" and (
+            variant.bound or rng.random() < (0.5 if variant.const or is_irregular else 0.25)
+        ):
             sets.append(large)
         # Constants are compiled in, so another set of data would cost another compilation.
         cases += [Case(program, variant, data) for data in (sets[-1:] if variant.const else sets)]
@@ -50,9 +61,20 @@ def try_case(case):
     program, tally = case.variant.applied_to(case.program), Counter(runs=1)
     expected, tensors = expect(program, case.data), tensors_of(program)
     try:
-        results = run(program, case.variant, case.data)
+        if case.variant.target == "reference":
+            results = evaluate(program, case.variant, case.data)
+            faults = [
+                _judge_reference(tensors[name], own, results[name]) for name, own in (expected.results or {}).items()
+            ]
+        else:
+            results = run(program, case.variant, case.data)
     except Exception as error:
-        return Fault(f"raises {type(error).__name__}", str(error)), tally
+        tally["errors"] += bool(expected.errors)
+        return _judge_error(error, expected), tally
+    if expected.errors:
+        return Fault("gives no error", " or ".join(expected.errors)), tally
+    if case.variant.target == "reference":
+        return next(filter(None, faults), None), tally
     for name, (values, counts) in results.items():
         tally["elements"] += values.size if expected.results is None else 0
         if expected.results is not None and (
@@ -63,6 +85,39 @@ def try_case(case):
         tally["comparisons"] += 1
         return _difference(results, run(case.program, case.variant.plain, case.data)), tally
     return None, tally
+
+
+def _judge_error(error, expected):
+    message = str(error)
+    if isinstance(error, sparsec.Error) and expected.results is None:
+        if any(
+            re.search(pattern, message) for pattern in expected.errors or ["subscript .* outside", "step of a range"]
+        ):
+            return None
+        if expected.errors and "subscript" in message:
+            return Fault("wrong error", f"{message}, not {' or '.join(expected.errors)}")
+    # With its first words, so that shrinking does not drift to another error.
+    words = re.findall(r"\b[a-z]{3,}\b", message.split("error: ")[-1])[:3]
+    return Fault(" ".join(["raises", type(error).__name__, *words]), message)
+
+
+def _judge_reference(tensor, expected, theirs):
+    """It computes in `f64`, with bounds of its own. Those must admit the right result that lies nearest to its own."""
+    values, counts = unpacked(theirs.value)
+    want, present = expected.range.map(np.asarray), expected.present
+    if values.shape != want.low.shape:
+        return Fault("wrong shape", f"{tensor.name} has the shape {values.shape}, not {want.low.shape}")
+    nearest = np.where(want.wild, values, np.fmin(np.fmax(values, want.low), want.high))
+    nearest = np.where(want.is_nan, want.low, nearest)
+    if tensor.is_sparse:
+        listed = (present.low | (counts > 0) | (nearest != 0)) & present.high
+        nearest = sparsec.Tensor(listed.nonzero(), nearest[listed], nearest.shape)
+    verdict = reference.compare(nearest, theirs)
+    return (
+        Fault("refuses a right result", f"{tensor.name}: {verdict.message}")
+        if verdict.finding is reference.Finding.WRONG
+        else None
+    )
 
 
 def judge(tensor, expected, values, counts, tally):

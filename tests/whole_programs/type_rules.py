@@ -1,13 +1,32 @@
 """The manual's "Types of statements"."""
 
-from tests.whole_programs.syntax import LOGIC, TYPES, Apply, Fold, Literal, Order, Read, Size, Stored, walk
+from tests.whole_programs.syntax import (
+    LOGIC,
+    PLACES,
+    TYPES,
+    Apply,
+    Fold,
+    Index,
+    Literal,
+    Order,
+    Read,
+    Size,
+    Stored,
+    TopK,
+    Turn,
+    walk,
+)
 
 BOOL, INTEGER, REAL = range(3)
-_NEED_REALS = ("/", "sqrt", "exp", "log", "tanh")
+_NEED_REALS = ("/", "sqrt", "exp", "log", "tanh", "erf", "sin", "cos", "log1p", "expm1", "sigmoid")
 
 
 def kind(name):
     return {"b": BOOL, "i": INTEGER, "f": REAL}[name[0]]
+
+
+def _is_natural(expr):
+    return isinstance(expr, Size | Index) or (isinstance(expr, Literal) and expr.value >= 0)
 
 
 class Typing:
@@ -23,19 +42,28 @@ class Typing:
             return {self._tensors[expr.name].type}
         if isinstance(expr, Apply) and expr.op in TYPES:
             return {expr.op}
-        return set().union(*map(self._types_in, filter(None, expr.parts)))
+        if isinstance(expr, Turn | Stored):
+            return {"i64"} if isinstance(expr, Turn) else set()
+        own = {"i64"} if isinstance(expr, Fold) and expr.op in PLACES else set()
+        return own.union(*map(self._types_in, filter(None, expr.parts)))
 
     def sources(self, expr):
         """The types that flow into a value. `integer`, `index` and `fraction` stand for a kind without a width."""
         match expr:
             case Literal(value):
                 return {"integer" if isinstance(value, int) else "fraction"}
-            case Size():
+            case Size() | Index():
                 return {"index"}
             case Read(name):
                 return {self._tensors[name].type}
-            case Stored() | Order() | Fold("any" | "all"):
+            case Stored() | Order() | TopK() | Fold("any" | "all") | Apply("isnan"):
                 return {"bool"}
+            case Turn():
+                return {"i64"}
+            case Fold(op) if op in PLACES:
+                return {"i64"}
+            case Apply("**" | "pow", (base, exponent)) if not _is_natural(exponent):
+                return {"fraction"} | self.sources(base) | self.sources(exponent)
             case Fold(op, indices, body):
                 inner = self.sources(body)
                 over_several = len(indices) > 1 or any(isinstance(part, Fold) for part in walk(body))

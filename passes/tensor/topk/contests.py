@@ -159,7 +159,10 @@ class _Contest:
         return any(swept_indices((index,), region) for region in regions or [region_of(value)])
 
     def _early_enough(self) -> Expr:
-        """Where a sparse value's gaps tie, only the first few can win. This holds at those, and at the entries."""
+        """Where a sparse value's gaps tie, only the first few can win. This holds at those, and at the entries.
+
+        It holds at one gap more, which loses, so that the cutoff shuts out all the later ones.
+        """
         index, conditions = self.topk.index, conjuncts_of(self.topk.condition)
         split = Split.of((self._value,), lambda along: index in along)
         if not split or not swept_indices((index,), where_true(self.topk.condition)):
@@ -172,7 +175,7 @@ class _Contest:
         passed: Expr = Reduction(Monoid.SUM, (index,), ONE, split.mask)
         if others != TRUE:
             passed += index.extent - Reduction(Monoid.SUM, (index,), ONE, others)
-        return split.mask | self.writer.within(index, start, start + passed + self._count)
+        return split.mask | self.writer.within(index, start, start + passed + self._count + 1)
 
     def _rivals(self, condition: Expr) -> Access:
         """A tensor of the values that compete, with the index last."""

@@ -175,8 +175,7 @@ class LongAxes:
     def _without_cut_lanes(self, mapping: ThreadMapping) -> ThreadMapping:
         """Kernels may spread a sum over lanes in different ways, so one that several phases work out stays whole."""
         loops = self.phases.loops
-        serial = {loop.var.name for loop in (find(tuple(loops), For) if self.phases.count > 1 else loops)}
-        return replace(mapping, lane_loops=tuple(name for name in mapping.lane_loops if name not in serial))
+        return mapping.without_lanes_along(find(tuple(loops), For) if self.phases.count > 1 else loops)
 
     def _add_combining(self, body: Body, parts: Expr) -> None:
         steps, threads = self.steps, self.mapping.threads

@@ -47,7 +47,7 @@ def with_long_items_cut(
 
     Raises `Declined`, before it adds any.
     """
-    measuring = phases.measuring(steps.names)
+    measuring, mapping = phases.measuring(steps.names), mapping.without_lanes_along(phases.loops)
     length = measuring.accumulators[0].var
     stretches = [Stretch.of(loop) for loop in phases.loops]
     mean = reduce(maximum, dict.fromkeys(map(_mean_length, stretches)))

@@ -42,6 +42,11 @@ class ThreadMapping(Node, place=Place.KERNEL, last_form=Form.LOOP):
     lane_loops: tuple[str, ...] = ()
     demands: VectorDemands | None = None
 
+    def without_lanes_along(self, loops: Collection[For]) -> ThreadMapping:
+        """For loops that are cut. Lanes share only a loop whose extent is known before the launch."""
+        names = {loop.var.name for loop in loops}
+        return replace(self, lane_loops=tuple(name for name in self.lane_loops if name not in names))
+
 
 def for_combining(mapping: ThreadMapping, body: Body) -> ThreadMapping:
     """For an item that combines partial results, of which most have a few and a hub has thousands."""

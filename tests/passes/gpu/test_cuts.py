@@ -122,6 +122,15 @@ def test_a_product_that_turns_out_narrow_takes_no_tiles():
     assert found["warp_instructions"] < 16 * LONG
 
 
+def test_a_loop_that_lanes_share_is_cut_with_its_walks():
+    spec = """encoding Batched { map = (i, j, k) -> (i : dense, j : dense, k : compressed) }
+    kernel k(X: i32[2, N, K] Batched, A: i32[2, K] csr, v: i32[N]) -> (y: i32[2]) {
+      y[i] = sum(k: A[i, k]) + sum(j: abs(v[j] + sum(k: X[i, j, k])))
+    }"""
+    X = np.random.default_rng(0).integers(-3, 4, (2, 1100, 2), "i4")
+    check(spec, "sim", X=X, A=X[:, 0], v=np.arange(1100, dtype="i4") % 7)
+
+
 def test_without_a_hub_nothing_is_cut():
     found = counts(spec := WITH_A_HUB["a heavy fibre"], operands(spec, LONG))
     assert (found["launches"], found["host_reads"]) == (2, 1)

@@ -7,7 +7,7 @@ import re
 from sparsec.codegen.kernel_writer import Parameter
 from sparsec.codegen.llvm import Effect, Register, Value, llvm_type, typed
 from sparsec.codegen.memory_writer import Place
-from sparsec.codegen.nvptx_memory import NvptxMemoryWriter, constraint
+from sparsec.codegen.nvptx_memory import WIDEST_ACCESS, NvptxMemoryWriter, constraint
 from sparsec.codegen.toolchain import GPU_TRIPLE, Machine
 from sparsec.diagnostics import Error
 from sparsec.ir.loop import (
@@ -179,7 +179,8 @@ class NvptxWriter(NvptxMemoryWriter):
         self.function.declarations.add(f"{_SHARED} = external addrspace(3) global [0 x i8], align {_SHARED_ALIGNMENT}")
         start = self.shared_bytes + -self.shared_bytes % max(scratch.alignment, 16)
         size = scratch.length * scratch.buffer.element.bytes
-        self.shared_bytes = start + size + -size % 4  # An atomic on a byte touches its whole word.
+        # An atomic on a byte touches its whole word, and LLVM may widen loads to a whole vector.
+        self.shared_bytes = start + size + -size % WIDEST_ACCESS
         name = self.function.define(f"getelementptr i8, ptr addrspace(3) {_SHARED}, i32 {start}")
         self.pointers[scratch.buffer.name] = f"ptr addrspace(3) {name}"
 

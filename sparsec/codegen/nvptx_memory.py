@@ -16,7 +16,7 @@ from sparsec.ir.scalar import TRUE, cast, constant
 from sparsec.ir.storage import Space
 from sparsec.ir.types import DType, Kind, Type, with_lanes
 
-_WIDEST_ACCESS = 16
+WIDEST_ACCESS = 16
 _CONSTRAINTS = {"bool": "b", "f32": "f", "f64": "d", 16: "h", 32: "r", 64: "l"}
 
 
@@ -54,7 +54,7 @@ class NvptxMemoryWriter(KernelWriter):
 
     def lanes_at_once(self, place: Place) -> int:
         is_wide = place.is_whole and place.aligned
-        return math.gcd(place.lanes, _WIDEST_ACCESS // place.buffer.element.bytes) if is_wide else 1
+        return math.gcd(place.lanes, WIDEST_ACCESS // place.buffer.element.bytes) if is_wide else 1
 
     def alignment(self, place: Place) -> int:
         return place.bytes

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from sparsec.codegen.widened_loads import with_widened_loads_apart
+
 GPU_TRIPLE = "nvptx64-nvidia-cuda"
 
 
@@ -52,7 +54,12 @@ class Machine:
         return str(module)
 
     def assembly(self, text: str) -> str:
-        return str(self._target_machine().emit_assembly(_parse(text)))
+        module = _parse(text)
+        assembly = str(self._target_machine().emit_assembly(module))
+        if self.chip and any(each.name.startswith("llvm.masked.load") for each in module.functions):
+            mended = with_widened_loads_apart(text, {each.name: str(each) for each in module.functions})
+            return assembly if mended == text else self.assembly(mended)
+        return assembly
 
     def object_code(self, text: str) -> bytes:
         return bytes(self._target_machine().emit_object(_parse(text)))

@@ -110,6 +110,7 @@ def test_in_conditions_and_subscripts_under_a_pipeline_that_names_no_lowering():
     kernel peel(x: f64[N]) -> (x, order: i64[3], rounds: i32) {
       for r in range(3) { order[r] = argmax(j: x[j]); x[order[r]] = -x[argmax(j: x[j])] }
       rounds = 0
+      if sum(j: x[j] where topk(1, j: abs(x[j]) where x[j] > 9)) > 0 { rounds = 100 }
       repeat N while sum(j: x[j] where topk(2, j: x[j])) > 0 {
         x[j] = select(topk(1, j: x[j]), 0, x[j])
         rounds += 1

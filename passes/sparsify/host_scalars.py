@@ -67,6 +67,8 @@ def with_host_scalars(steps: Steps, names: Names) -> Steps:
     statements = find(map_kernels(steps, lambda _: ()), Assign)
     written = {node.buffer for node in walk(steps) if isinstance(node, Allocate | Alias | Store | Update)}
     others = {each.target for each in statements if each.label != CONTROL_LABEL or each.target.values in written}
+    # What a pass takes out of a condition has its label too.
+    others |= {each.target for each in statements if each.target.rank or each.target.dtype not in (INDEX, DType.BOOL)}
     statements = [each for each in statements if each.target not in others]
     signed: set[TensorDecl] = set()
     natural = {each.target for each in statements}

@@ -148,6 +148,8 @@ class ArithmeticWriter:
     def _rarely(self, choice: Rarely) -> Value:
         result = self._slot(choice.usual)
         with self.function.when(self._in_any_lane(choice.condition), is_rare=True):
+            # Keeps LLVM from vectorizing the loop around it, which takes exponential time if the operand is invariant.
+            self.function.do('call void asm sideeffect "", ""()')
             self._put(result, select(choice.condition, self.expand(choice.formula(choice.operand)), choice.usual))
         return self._got(result)
 

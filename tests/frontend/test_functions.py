@@ -8,7 +8,7 @@ import sparsec
 from sparsec.diagnostics import Source
 from sparsec.frontend import parse
 from sparsec.ir.printer import format_program
-from tests.support import check, dense, random_csr
+from tests.support import SERIAL, check, dense, random_csr
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::sparsec.SparsecWarning")
 
@@ -63,6 +63,12 @@ def test_functions_that_keep_zero_keep_the_pattern_and_the_others_fill_it():
     for (value, expected), actual in zip(cases.items(), found.values(), strict=True):
         np.testing.assert_allclose(dense(actual), expected, 1e-14, err_msg=value)
         assert actual.nnz == (matrix.nnz if value in keeping else np.count_nonzero(expected)), value
+
+
+def test_a_function_of_a_cosine_compiles_where_it_fills_gaps():
+    """There the angle never changes, and LLVM's vectorizer would follow every path through the formulas."""
+    spec = "kernel gaps(A: f32[N, N] csr) -> (C: f32[N, N]) { C[i, j] = sigmoid(cos(A[i, j])) }"
+    check(spec, "cpu", SERIAL, A=random_csr(9, 9, 0.3, dtype=np.float32))
 
 
 def program_of(value):

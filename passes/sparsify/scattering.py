@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 
 from sparsec.ir.encodings import dense
-from sparsec.ir.loop import Iterations, Load, Offset, Store, Update
+from sparsec.ir.loop import Iterations, Load, Offset, Range, Set, Store, Update
 from sparsec.ir.monoids import Monoid
-from sparsec.ir.scalar import FALSE, ONE, TRUE, Expr, all_of, cast, lift, minimum, product, select
+from sparsec.ir.scalar import FALSE, ONE, TRUE, Expr, all_of, cast, ceil_div, lift, minimum, product, select
 from sparsec.ir.steps import Allocate, Define, Steps
 from sparsec.ir.storage import Buffer, TensorDecl
 from sparsec.ir.support import sparse_patterns
@@ -18,7 +18,7 @@ from sparsec.ir.tensor import Access, Index, Reduction, free_indices
 from sparsec.ir.types import INDEX, DType
 from sparsec.passes.analysis.layouts import result_of, storage_order
 from sparsec.passes.analysis.regions import constraints_in
-from sparsec.passes.schedule.bits import GOLDEN_RATIO
+from sparsec.passes.schedule.bits import GOLDEN_RATIO, bit, bits_below, lowest_bit, popcount
 from sparsec.passes.schedule.wide_totals import LONGEST_CHAIN, can_drift, total_type
 from sparsec.passes.sparsify.emitter import Emitter, with_zeros
 from sparsec.passes.sparsify.keys import Keys, row_number
@@ -56,7 +56,46 @@ def scatter_sum(steps: StepBuilder, plan: Plan, reduction: Reduction) -> None:
     is_long = _may_be_long(steps, plan, reduction) if can_drift(reduction.monoid, target.dtype) else FALSE
     is_compact = Keys.of(plan) and _has_features(plan) and target.encoding.is_permutation
     wide = partial(_in_totals_of_reached_rows, steps, plan, reduction) if is_compact else in_wide_totals
-    steps.add(*first_that_holds([(is_long, wide), (TRUE, in_place)]))
+    is_thin: Expr = FALSE
+    if Keys.of(plan) and not _has_features(plan) and steps.target.subgroup == 1:
+        is_thin = target.value_count > product(index.extent for index in reduction.indices)
+    thin = partial(_in_totals_of_reached_elements, steps, plan, reduction)
+    steps.add(*first_that_holds([(is_long & is_thin, thin), (is_long, wide), (TRUE, in_place)]))
+
+
+def _in_totals_of_reached_elements(steps: StepBuilder, plan: Plan, reduction: Reduction) -> Steps:
+    """For a result with more elements than terms. A rank for each would be as large as a total, so each has a bit."""
+    target, indices = plan.statement.target, plan.statement.indices
+
+    def position(point: Point) -> Expr:
+        place = dense_position(target, tuple(point[index] for index in indices))
+        return place.flattened() if isinstance(place, Offset) else place
+
+    def mark(point: Point) -> Update:
+        return Update(bitmap, position(point) >> 6, Monoid.ANY, bit(position(point) & 63, DType.U64))
+
+    def rank(place: Expr) -> Expr:
+        return Load(ranks, place >> 6) + cast(bits_below(Load(bitmap, place >> 6), place & 63), INDEX)
+
+    with steps.nested() as added:
+        words = ceil_div(target.value_count, 64)
+        with steps.prepare():
+            bitmap = steps.allocate("bitmap", words, DType.U64, zeroed=True)
+            _at_each_term(steps, plan, reduction, indices, mark, rows_collide=True)
+            ranks = steps.allocate("ranks", words + 1)
+            with steps.for_each("count_reached", words) as (code, word):
+                code.add(Store(ranks, word, cast(popcount(Load(bitmap, word)), INDEX)))
+            steps.scan(ranks, words)
+            reached = steps.read("reached", ranks, words)
+        totals = steps.allocate("totals", reached, total_type(reduction.monoid, target.dtype).element, zeroed=True)
+        scatter(steps, plan, reduction, totals, lambda point: rank(position(point)))
+        steps.add(Allocate(target.values, target.value_count, zeroed=True))
+        with steps.for_each("round_totals", words) as (code, word):
+            left = code.declare("left", Load(bitmap, word))
+            with code.loop("total", Range(Load(ranks, word), Load(ranks, word + 1)), unroll=1) as total:
+                code.add(Store(target.values, word * 64 + lowest_bit(left), cast(Load(totals, total), target.dtype)))
+                code.add(Set(left, left & left - 1))
+    return tuple(added)
 
 
 def _in_totals_of_reached_rows(steps: StepBuilder, plan: Plan, reduction: Reduction) -> Steps:
@@ -173,7 +212,7 @@ def _may_be_hot(steps: StepBuilder, plan: Plan, keys: Keys, by_sizes: Expr) -> E
                 bucket = ((row_number(rows, point) * GOLDEN_RATIO >> 32) & 0xFFFFFFFF) * buckets >> 32
                 return Update(counts, bucket, Monoid.SUM, ONE)
 
-            _at_each_term(steps, plan, reduction, rows, add)
+            _at_each_term(steps, plan, reduction, rows, add, rows_collide=True)
             longest = steps.longest(counts, buckets, holds_starts=False)
         steps.add(Define(most_terms, longest))
     return most_terms > LONGEST_CHAIN
@@ -205,12 +244,17 @@ def _count_terms(
 
 
 def _at_each_term(
-    steps: StepBuilder, plan: Plan, reduction: Reduction, indices: Sequence[Index], update: Callable[[Point], Update]
+    steps: StepBuilder,
+    plan: Plan,
+    reduction: Reduction,
+    indices: Sequence[Index],
+    update: Callable[[Point], Update],
+    rows_collide: bool = False,
 ) -> None:
     """A kernel with the scatter's loops, but for those over the result's other indices."""
     with steps.kernel("count_terms") as code:
         iterations, outer = (
-            _iterations(plan, reduction),
+            dict.fromkeys(plan.outer, Iterations.REDUCTION) if rows_collide else _iterations(plan, reduction),
             [at for at in plan.outer if at in (*indices, *reduction.indices)],
         )
         nest = Nest(code, plan.region, sparse_patterns(plan.uses), iterations, certain=placed(plan.uses))

@@ -1,5 +1,6 @@
 """Computed subscripts on sparse operands and results, against SciPy and NumPy."""
 
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -134,3 +135,15 @@ def test_a_repeat_sorts_unchanged_subscripts_once():
     np.testing.assert_array_equal(dense(kernel(r, w, 3))[:8], [0, 0, 0, 32, 32, 32, 32, 32])
     once, thrice = (sparsec.profile(partial(kernel, r, w, rounds))["launches"] for rounds in (1, 3))
     assert thrice - once <= 8 < once
+
+
+def test_only_the_elements_that_a_skewed_scatter_reaches_get_wide_totals():
+    spec = "kernel skewed(v: f32[M, E], c: i32[M, E]) -> (y: f32[M, N]) { y[i, c[i, e]] = v[i, e] }"
+    kernel, v = sparsec.compile(spec, "cpu", sizes={"N": 400_001}), np.full((3, 30_000), 0.1, "f4")
+    c = (-np.random.default_rng(0).zipf(1.3, v.shape) % 400_001).astype("i4")
+    tracemalloc.start()
+    y = kernel(v, c)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    np.testing.assert_allclose(y, [np.bincount(row, v[0], 400_001) for row in c], rtol=1e-6)
+    assert peak < 1.5 * y.nbytes

@@ -81,10 +81,15 @@ def constraints_in(region: Support) -> list[Constraint]:
     return [leaf for leaf in leaves(region) if not isinstance(leaf, Access)]
 
 
+def confining_conditions(value: Expr) -> tuple[Expr, ...]:
+    """The comparisons that narrow its loops, those of its reductions too."""
+    regions = region_of(value), *map(visited_region, find(value, Reduction))
+    return tuple(constraint.condition for region in regions for constraint in constraints_in(region))
+
+
 def constrained_indices(value: Expr) -> set[Index]:
     """Those that a condition ties to another, which makes them the sides of a sparse matrix in all but name."""
-    regions = region_of(value), *map(visited_region, find(value, Reduction))
-    tied = (free_indices(constraint.condition) for region in regions for constraint in constraints_in(region))
+    tied = map(free_indices, confining_conditions(value))
     return {index for indices in tied if len(indices) > 1 for index in indices}
 
 

@@ -13,6 +13,7 @@ from sparsec.ir.support import leaves, sparse_patterns, support
 from sparsec.ir.tensor import Access, Assign, Index, Reduction, Stored, Where, ZeroFilled, free_indices
 from sparsec.passes.analysis.liveness import uses_of
 from sparsec.passes.analysis.presence import absence_matters, zeros_matter
+from sparsec.passes.analysis.regions import confining_conditions, is_plain
 from sparsec.passes.base import Declined
 from sparsec.passes.builder import Names
 from sparsec.passes.sparsify.costs import CostModel
@@ -72,6 +73,8 @@ def _check_form(producer: Assign, uses: Sequence[Access], consumer: Assign) -> N
             raise Declined("storing it is what finds its entries")
         if target.encoding.is_padded or not target.encoding.is_permutation:
             raise Declined("its readers are to use its encoding")
+    elif not is_plain(producer.value) and uses_of(confining_conditions(consumer.value), target):
+        raise Declined(f"it bounds a loop of {consumer.label}, which would then test every coordinate")
 
 
 def with_own_indices(producer: Assign, consumer: Assign, names: Names) -> Assign:

@@ -53,6 +53,10 @@ def test_on_names_either_statement():
         ("t[i] = A[i, j] * x[j]; s = t[i] * t[i]; y[i] = t[i] / s", "would each compute it"),
         ("t = x[i] * x[i]; y[i] = x[i] / t", "all the same"),
         ("t[i] = A[j, i] * x[j]; y[i] = t[i] * w[i]", ""),
+        (
+            "let t: i64[N]; t[i] = i64(A[i, i]); y[i] = sum(j: x[j] where j < t[i]) + sum(k, m: min(x[k], w[m] + i))",
+            "it bounds a loop of y",
+        ),
         ("let t: f64[N] sparse; t[i] = relu(x[i]); y[i] = t[i] * w[i]", "finds its entries"),
     ],
 )

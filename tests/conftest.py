@@ -9,6 +9,7 @@ import pytest
 
 from sparsec import disk_cache
 from sparsec.codegen.toolchain import Machine
+from sparsec.runtime.devices.targets import open_device
 
 pytest_plugins = ["tests.gpu_marker", "tests.mock_driver.plugin"]
 
@@ -48,6 +49,18 @@ def llvm_once_a_module():
 @pytest.fixture(params=["cpu", "sim", pytest.param("cuda", marks=pytest.mark.gpu)])
 def target(request):
     return request.param
+
+
+@pytest.fixture
+def use_threads(monkeypatch):
+    """`use_threads(n)` holds for the kernels made after it. The CPU's device reads the variable only as it opens."""
+    device = open_device("cpu")
+
+    def use(count):
+        monkeypatch.setenv("SPARSEC_NUM_THREADS", str(count))
+        monkeypatch.setattr(device, "processors", count)
+
+    return use
 
 
 @pytest.fixture

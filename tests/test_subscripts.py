@@ -193,10 +193,10 @@ ROWS = "kernel rows(X: f32[E, D], c: i32[E]) -> (Y: f32[N, D]) { Y[c[e], d] = X[
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 7])
-def test_rows_on_any_threads(monkeypatch, threads):
+def test_rows_on_any_threads(use_threads, threads):
     """Few rows get a copy for each thread, and many get owners. In f32, the terms after the first would be lost."""
+    use_threads(threads)
     kernel = sparsec.compile(ROWS, "cpu")
-    monkeypatch.setattr(kernel.device, "processors", threads)
     for rows, terms, width, hot in (5, 9000, 8, 0), (3000, 3000, 130, 0), (20_000, 30_000, 3, 29_000):
         rng = np.random.default_rng(rows)
         X, c = rng.random((terms, width), "f4"), rng.integers(0, rows, terms, "i4")

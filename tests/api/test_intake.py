@@ -30,8 +30,8 @@ def native_only(monkeypatch):
 
 
 @pytest.fixture(params=[1, 2, 3, 7])
-def threads(request, monkeypatch):
-    monkeypatch.setenv("SPARSEC_NUM_THREADS", str(request.param))
+def threads(request, monkeypatch, use_threads):
+    use_threads(request.param)
     monkeypatch.setattr(routines, "BLOCK_WORK", 1 << 14 >> request.param)
 
 

@@ -32,10 +32,10 @@ def assert_same_entries(result, values, coordinates, shape):
 
 
 @pytest.mark.parametrize("is_bound", [False, True])
-def test_scatters_add_up_as_scipy_does(is_bound, monkeypatch):
+def test_scatters_add_up_as_scipy_does(is_bound, use_threads):
     rng = np.random.default_rng(0)
     for threads, nodes, count in (1, 1, 0), (2, 1, 5), (2, 300, 9), (3, 40, 70), (7, 900, 70_000):
-        monkeypatch.setenv("SPARSEC_NUM_THREADS", str(threads))
+        use_threads(threads)
         kernel = sparsec.compile(SCATTERS, "cpu", pipeline=BOUND_SCALAR)
         t, keep = rng.integers(0, nodes, (count // 3, 3), dtype="i4"), rng.random(nodes) < 0.8
         r, c = rng.integers(0, nodes, count, dtype="i4"), rng.integers(0, nodes, count)

@@ -161,8 +161,8 @@ def test_cost_follows_the_entries(target, encoding, side):
 
 
 @pytest.mark.parametrize("columns", [1 << 17, 1 << 26], ids=["dense", "hashed"])
-def test_the_tables_of_many_threads_are_no_larger_than_the_matrices(monkeypatch, columns):
-    monkeypatch.setenv("SPARSEC_NUM_THREADS", "32")
+def test_the_tables_of_many_threads_are_no_larger_than_the_matrices(use_threads, columns):
+    use_threads(32)
     left, used = scipy.sparse.csr_array(np.ones((100, 600))), np.arange(100, dtype="i4") * (columns // 100)
     right = scipy.sparse.csr_array((np.ones(60_000), np.tile(used, 600), np.arange(601) * 100), (600, columns))
     product = sparsec.compile(spec(), target="cpu")

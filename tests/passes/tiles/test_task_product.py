@@ -32,15 +32,14 @@ def test_complex_products(left, right):
         np.testing.assert_array_equal(build(spec, "cpu")(A=a, B=b), a @ b.T)
 
 
-def test_a_deep_product_is_finished_once_with_the_same_bits_for_any_threads():
+def test_a_deep_product_is_finished_once_with_the_same_bits_for_any_threads(use_threads):
     spec = "kernel k(X: f32[K, M], b: f32[M]) -> (G: f32[M, M]) { G[i, j] = relu(sum(k: X[k, i] * X[k, j]) + b[j]) }"
     random = np.random.default_rng(0)
     for shape in (9000, 11), (300, 150):
         x, b, results = random.standard_normal(shape, np.float32), random.standard_normal(shape[1], np.float32), []
-        for threads in "1", "3", "7":
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setenv("SPARSEC_NUM_THREADS", threads)
-                results.append(build(spec, "cpu")(X=x, b=b))
+        for threads in 1, 3, 7:
+            use_threads(threads)
+            results.append(build(spec, "cpu")(X=x, b=b))
         np.testing.assert_allclose(results[0], np.maximum(x.T.astype(float) @ x + b, 0), rtol=1e-4, atol=1e-2)
         assert all(np.array_equal(results[0], other) for other in results)
 

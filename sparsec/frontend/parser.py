@@ -199,7 +199,8 @@ class _Parser:
     def _end_statement(self) -> None:
         cursor = self._cursor
         if not cursor.at_line_end and cursor.token.text not in (";", "}"):
-            raise cursor.unexpected("the end of the statement", "compare with ==" if cursor.token.text == "=" else None)
+            hints = {"=": "compare with ==", "elif": _MISPLACED["elif"]}
+            raise cursor.unexpected("the end of the statement", hints.get(cursor.token.text))
 
     def _skip_statement(self, start: int) -> None:
         cursor, braces = self._cursor, 0

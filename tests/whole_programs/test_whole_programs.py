@@ -39,9 +39,11 @@ def sandbox():
         yield sandbox
 
 
-@pytest.mark.parametrize(("irregular", "first", "count"), [(0, 0, 8), (0, 8, 8), (1, 0, 3), (1, 3, 3)])
+@pytest.mark.parametrize(("irregular", "first", "count"), [(0, 0, 8), (0, 8, 8), (1, 0, 2), (1, 2, 3)])
 def test_drawn_programs(sandbox, irregular, first, count):
-    tally, mix = Counter(), Mix(variants=0.1, irregular=irregular)
+    """An irregular program takes several times as long to compile, so it does so only once."""
+    mix = Mix(irregular=1, variants=0, scheduled=0) if irregular else Mix(irregular=0, variants=0.1)
+    tally = Counter()
     reports = [try_seed(seed, sandbox, tally, mix) for seed in range(first, first + count)]
     assert not any(reports), "\n".join(filter(None, reports))
     assert tally["judged"] > tally["elements"] / 2

@@ -239,3 +239,11 @@ def test_no_round_takes_time_for_a_whole_tensor():
     compilation = compile_source(Source("rows.spec", spec), Options("cpu", pipeline="lower-control,sparsification"))
     assert not any(find(each.after, Scan) for each in compilation.runs)
     assert "p.values is never copied" in [remark.text for remark in compilation.remarks]
+
+
+def test_a_row_goes_into_a_bound_matrix_that_lists_its_columns():
+    """The columns of A are merged with a row of E, which must be found first."""
+    spec = "kernel last_row(A: f64[N, N] dcsc, E: f64[N, N] csr) -> (A) { A[N - 1, j] = ceil(E[N - 1, j]) }"
+    old, rows = random_csr(12, 12, 0.1), random_csr(12, 12, 0.6, seed=1)
+    expected = np.vstack([old.toarray()[:-1], np.ceil(rows.toarray()[-1])])
+    np.testing.assert_array_equal(dense(sparsec.compile(spec, "cpu", pipeline=SERIAL).bind(A=old, E=rows)()), expected)

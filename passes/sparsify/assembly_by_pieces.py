@@ -219,7 +219,8 @@ class _Listing:
                 nest.visit(Scope(), plan.outer[:1], row)
             else:  # To merge the lists of rows costs less than to search one for each row of another.
                 nest.skips_points = True
-                co_iterate(code, Scope(), plan.outer[0], lists, lambda scope: nest.visit(scope, (), row))
+                nest.locate(start := Scope())
+                co_iterate(code, start, plan.outer[0], lists, lambda scope: nest.visit(scope, (), row))
         code.add(*_within(tuple(loops), rows))
         if positions:
             end_rows(rows.stop)

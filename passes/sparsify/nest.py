@@ -71,9 +71,13 @@ class Nest:
     slots: list[Slot] = field(default_factory=list)
     """The slot of each loop written so far that no other encloses."""
 
-    def visit(self, scope: Scope, indices: Sequence[Index], body: Visit) -> None:
+    def locate(self, scope: Scope) -> None:
+        """Take each operand down the levels that the scope's point decides."""
         for access in sorted(self.patterns, key=lambda each: len(sparse_patterns(each))):  # Subscripts come first.
             scope.cursors[access] = self._advanced(scope, access, scope.cursor(access), depth(access, scope.point))
+
+    def visit(self, scope: Scope, indices: Sequence[Index], body: Visit) -> None:
+        self.locate(scope)
         # With no loop left to spare, an inequality is best left to the body, which can do without a branch.
         untested = () if indices else [leaf for leaf in leaves(self.region) if isinstance(leaf, Inequality)]
         may_hold = scope.may_hold(self.region, untested=untested)

@@ -46,7 +46,7 @@ def test_changes_add_up_but_a_trifle_is_not_kept():
         return (0.99 * gains["vl=2"] ** ("vl=2" in pipeline) * gains["num-threads=1"] ** ("num-threads=1" in pipeline),)
 
     search, best = searched(ratios)
-    assert best == "sparsification,sparse-cpu-codegen{num-threads=1},sparse-vectorization{vl=2}"
+    assert best == "sparsification{bound=false},sparse-cpu-codegen{num-threads=1},sparse-vectorization{vl=2}"
     codes = [(each.compilation.code.unoptimized, each.compilation.code.steps) for each in search.candidates]
     assert len(set(codes)) == len(codes)
 

@@ -20,6 +20,15 @@ def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files instead of comparing")
 
 
+def pytest_collection_modifyitems(config, items):
+    """A run that chooses no tests leaves out the slow ones, so that it takes under ten minutes on two cores."""
+    options = config.option
+    if not (options.file_or_dir or options.markexpr or options.keyword or options.update_golden):
+        for item in items:
+            if item.get_closest_marker("slow"):
+                item.add_marker(pytest.mark.skip(reason="slow: pytest -m slow runs it"))
+
+
 def pytest_collection_finish():
     """Compiling makes many small objects, and collecting among all that is imported took a fifth of the time."""
     gc.freeze()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import os
+import sys
+import traceback
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -113,7 +115,7 @@ def _compiled(source: Source, options: Options, sizes: Mapping[str, int] | None 
     """The plain program. That for bound operands takes several times as long to compile, so it waits for a `bind`."""
     artefact = compile_cached(source, options)
     for message in artefact.warnings:
-        warnings.warn(message, SparsecWarning, stacklevel=3)
+        warnings.warn(message, SparsecWarning, stacklevel=_depth_of_user())
     variant = None
     if artefact.worth_binding:
         # By then the caller may have changed the arrays in `const`.
@@ -135,6 +137,12 @@ def _load(ptx: Source, target: str, sizes: dict[str, int], kernel: str | None, t
         return Kernel(manifest, ptx.text.encode(errors="replace"), target, sizes)
     source, options = embedded_spec(manifest, ptx.name)
     return _compiled(source, replace(options, target=target), sizes)
+
+
+def _depth_of_user() -> int:
+    """The caller's distance from the first frame outside this package. A generic kernel compiles at a call."""
+    frames = enumerate(traceback.walk_stack(sys._getframe(1)), 1)
+    return next((at for at, (frame, _) in frames if frame.f_globals.get("__package__") != __package__), 1)
 
 
 def _source(spec: object) -> Source:

@@ -48,7 +48,7 @@ def numbers(dtype, count):
 
 def monoids_of(dtype):
     if dtype is DType.BOOL:
-        return list(Monoid)
+        return list(ORACLES)
     return [Monoid.SUM, Monoid.PROD, *([] if dtype.kind is Kind.COMPLEX else [Monoid.MIN, Monoid.MAX])]
 
 

@@ -97,12 +97,14 @@ def storage(matrix):
     return matrix.indptr.tolist(), matrix.indices.tolist(), matrix.data.tolist()
 
 
+@pytest.mark.slow
 @on_every_route
 def test_matrix_times_vector(run, encoding):
     i, j = np.ogrid[:1024, :64]
     assert_array_equal(run(spmv(encoding), A=i + j, x=np.arange(1, 65)), 87360 + 2080 * np.arange(1024))
 
 
+@pytest.mark.slow
 @with_library
 @pytest.mark.parametrize("encoding", ["csr", "csc", "coo"])
 def test_a_product_adds_to_its_result(run, encoding):
@@ -111,6 +113,7 @@ def test_a_product_adds_to_its_result(run, encoding):
     assert_array_equal(run(spec, A=i + j, B=i + j, C=np.ones((8, 8))), 141 + 28 * (i + j) + 8 * i * j)
 
 
+@pytest.mark.slow
 @with_library
 @pytest.mark.parametrize("subscripts", ["k, j", "j, k"])
 def test_a_sampled_product_adds_to_its_mask_with_its_operand_in_either_order(run, subscripts):
@@ -174,6 +177,7 @@ def test_storage_is_mlirs(run, encoding, buffer, answer):
     assert compiled(A=TWO_FOUR, x=np.arange(8)).tolist() == [51, 101, 124]
 
 
+@pytest.mark.slow
 @with_library
 def test_a_sparse_product_needs_a_workspace(run):
     assert storage(run(spgemm("csr"), A=[[1, 1]], B=[[0, 2], [3, 4]])) == ([0, 2], [0, 1], [3, 6])
@@ -215,6 +219,7 @@ def test_coo_in_column_order(run):
     assert run(spmv("coo"), A=coo_array(([1, 1, 1], ([0, 1, 0], [0, 0, 1]))), x=[1, 1]).tolist() == [2, 1]
 
 
+@pytest.mark.slow
 def test_a_count_of_entries_does_not_wrap(run):
     multiply = run.compile(spgemm("Narrow"))
     assert multiply(A=np.ones((15, 1)), B=np.ones((1, 17))).nnz == 255

@@ -111,6 +111,7 @@ def test_optional_changes_no_hash():
     assert len(always) == 1 and always != faster
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", sorted(path.stem for path in SAMPLES.glob("*.spec")))
 def test_hashes(sample, request):
     source = read_source(SAMPLES / f"{sample}.spec")

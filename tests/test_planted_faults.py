@@ -1,10 +1,12 @@
 """A quick part of `python -m tests.planted_faults`."""
 
 import numpy as np
+import pytest
 
 from tests.planted_faults import CHECKS, FAULTS, Score, long_cases, sample_cases, small_graphs
 
 
+@pytest.mark.slow
 def test_right_results_pass_and_planted_faults_do_not():
     score, rng = Score(), np.random.default_rng(0)
     for case in (*sample_cases(dict([small_graphs().popitem()]), rng), *long_cases(100_000, rng)):

@@ -218,6 +218,7 @@ def test_convolution(target):
     assert_close(run("convolution", target, F=filters, image=image), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chip", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.spec")), ids=lambda path: path.stem)
 def test_ptxas_accepts(path, chip):

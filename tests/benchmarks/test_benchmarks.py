@@ -86,6 +86,7 @@ def first_cases():
         yield pytest.param(suite, target, id=f"{suite.name}-{target}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("suite", "target"), list(first_cases()))
 def test_the_first_case_of_each_suite_is_right(suite, target, stand_in, monkeypatch):
     case, compiled = next(iter(suite.cases(Quick(target, tiny=True, budget=0)))), set()

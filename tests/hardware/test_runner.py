@@ -59,6 +59,7 @@ def test_cases_that_are_not_timed_run_side_by_side_and_a_missed_target_shows(run
     assert done.status == 3 and "2 cases passed" in done.said and "| MISSED |" in done.said
 
 
+@pytest.mark.slow
 def test_no_case_stops_the_rest_and_a_failure_stands_until_it_is_retried(run, log, results):
     stages = [Stage((scripted.suite(log, "eventful", "raises", "crashes", "hangs", "absent", "works"),))]
     assert run(stages, "--timeout", "2").status == 1

@@ -27,11 +27,13 @@ def many_sums(count):
     return f"kernel sums(A: c128[M, K] csr, x: c128[K]) -> (y: f64[M]) {{ y[i] = {terms} }}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAMPLES)
 def test_samples(name):
     assert most_shared_bytes(SAMPLES[name], "sm_80") <= LEAST["sm_80"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spec", "chip"),
     [
@@ -52,6 +54,7 @@ def test_a_pruned_layer():
     assert 0 < most_shared_bytes(SPMM.format("f16"), "sm_80", const=const) <= LEAST["sm_80"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [8, 32])
 def test_many_sums_over_one_row(count):
     spec = many_sums(count)

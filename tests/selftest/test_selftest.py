@@ -46,6 +46,7 @@ LAUNCHES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_each_case_passes_by_its_own_kernels(name, monkeypatch):
     launched, launch = [], Simulator.launch

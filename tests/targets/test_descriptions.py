@@ -51,6 +51,7 @@ def lowered(sample, target):
     return last.after
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", sorted(path.stem for path in SAMPLES.glob("*.spec")))
 def test_64_lanes_and_no_matrix_unit_schedule_every_sample(sample):
     program = lowered(sample, WIDE)

@@ -38,6 +38,7 @@ def operands():
     return {"A": A, "B": B, "c": np.ones(SIDE, bool), "d": d, "z": z}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lowering", LOWERINGS)
 def test_an_empty_row_gives_the_same_under_every_lowering(lowering):
     pipeline, target, encoding, is_constant = LOWERINGS[lowering]

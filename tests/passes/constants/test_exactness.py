@@ -32,6 +32,7 @@ def tiled(spec, const, target):
     return sparsec.compile(spec, target, const=const, pipeline=pipeline), bool(find(program, Read))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("only_tiles")
 @pytest.mark.parametrize("is_default", [True, False])
 def test_the_one_hole_of_a_tile_meets_nothing(target, is_default):

@@ -58,6 +58,7 @@ def decomposition_of(compilation):
     return decomposition
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_random_networks(target, seed):
     spec, const, inputs = random_network(100 + seed + 4 * (target == "cpu"), with_nans=seed % 2)

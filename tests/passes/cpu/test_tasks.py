@@ -56,6 +56,7 @@ def test_encodings(eager, encoding):
     check_spmv(kernel, [csr_with_lengths(lengths, 101) for lengths in (LENGTHS, LENGTHS * 9, [0], [101])])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("result", "statement"),
     [

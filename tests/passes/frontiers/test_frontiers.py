@@ -55,6 +55,7 @@ def test_numerical_iterations_are_left_alone(name):
     assert "each round visits every element" in said and repeats == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "name", "encoding"),
     [
@@ -197,6 +198,7 @@ def gpu_counts(graph):
     return sparsec.profile(lambda: bound(source=0))
 
 
+@pytest.mark.slow
 def test_a_round_on_a_gpu_costs_what_changed():
     def path_among(length, size):
         return scipy.sparse.block_diag([path(length), scipy.sparse.csr_array((size - length,) * 2)], "csr")

@@ -27,6 +27,7 @@ def traffic(call, expected):
     return counts["launches"], counts["host_reads"]
 
 
+@pytest.mark.slow
 def test_one_read_sizes_the_list_and_it_serves_every_width():
     A, product = skewed(), sparsec.compile(SPMM, "sim")
     assert traffic(lambda: product(A=A, B=noise(700, 4)), A @ noise(700, 4)) == (4, 1)

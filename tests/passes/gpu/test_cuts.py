@@ -89,12 +89,14 @@ def counts(spec, inputs):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", WITH_A_HUB.values(), ids=WITH_A_HUB)
 def test_a_hub_is_cut(spec):
     short, long = (counts(spec, operands(spec, LONG, hub))["critical_path"] for hub in (1100, 1100 + 1024))
     assert long - short < 1024 / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", WITH_A_LONG_AXIS.values(), ids=WITH_A_LONG_AXIS)
 def test_a_long_axis_is_cut(spec):
     short, long = (counts(spec, operands(spec, side))["critical_path"] for side in (LONG, LONG + 2048))
@@ -154,6 +156,7 @@ def test_the_phases_of_a_hub_agree_on_each_score():
     np.testing.assert_allclose(result[-1], inputs["V"][scores.argmax(axis=1), range(12)], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_heads_take_one_kernel_and_a_dropped_weight_stays_absent():
     inputs = operands(spec := HEADS.format("D"), LONG, hub=3)
     inputs["Q"][-1], inputs["R"][:3], inputs["V"][1] = 1, np.array([1, -100, 1])[:, None, None], np.inf

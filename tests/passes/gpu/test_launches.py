@@ -61,6 +61,7 @@ def test_launches_a_round(name):
         np.testing.assert_allclose(solve(A=A, b=b, limit=3), on_cpu(A=A, b=b, limit=3), rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statements", "expected"),
     [

@@ -62,11 +62,13 @@ BALANCED = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("encodings", "statement"), BALANCED)
 def test_a_longer_row_leaves_the_critical_path_as_it_is(encodings, statement):
     assert depth(encodings, statement, 2000) - depth(encodings, statement, 1000) < 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encodings", "statement"),
     [

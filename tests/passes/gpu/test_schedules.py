@@ -64,6 +64,7 @@ def test_reductions_by_row(gpu, rows, value):
     check(SPMV.format(value), gpu, **vectors_for(matrix(rows)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", ["middling", "skewed"])
 @pytest.mark.parametrize(
     "options", ["balance=rows", "balance=nonzeros", "num-threads=32", "num-threads=96", "num-threads=1024"]

@@ -35,6 +35,7 @@ def test_every_sparse_level_is_walked(encoding, walks):
     assert "A.crd" in lowered and ".level" not in lowered
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["cpu", "sim"])
 @pytest.mark.parametrize(
     ("encodings", "result", "value"),

@@ -122,6 +122,7 @@ def test_a_deep_product_of_tiles(target):
     assert_sums(run(GEMM.format("f32"), target, pipeline, A=np.outer(ones(8), terms(depth)), B=ones(depth, 8)), depth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("encoding", "is_split"), [("", False), ("", True), ("bsr(16, 64)", False)])
 def test_a_deep_product_on_tensor_cores(encoding, is_split):
     """After the first 16384, each instruction's 16 terms come to half a unit in the last place of the sum."""

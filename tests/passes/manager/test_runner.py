@@ -132,6 +132,7 @@ def test_a_pass_that_breaks_the_program_is_named():
     assert "drop-indices" in caught.value.__notes__[0]
 
 
+@pytest.mark.slow
 def test_random_pipelines_compile_or_are_refused():
     chance = random.Random(0)
     outcomes = []

@@ -27,6 +27,7 @@ def test_a_product_overflows_where_the_plain_reading_does(target):
     np.testing.assert_equal(kernel(x=x), [np.inf, 0, np.nan])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["dense", "csr", "coo", "bsr(2, 2)"])
 def test_a_product_against_the_order_of_storage(target, encoding):
     spec = f"""kernel k(A: f32[M, N] {encoding}) -> (y: f32[N], p: f32) {{

@@ -63,6 +63,7 @@ def test_in_many_pieces(spec):
     check(spec, "cpu", options={"deterministic": True}, **inputs_of(spec))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", [*SPECS[:3], BAND])
 def test_bound_operands_may_get_new_values(spec):
     inputs = inputs_of(spec)

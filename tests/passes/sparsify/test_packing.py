@@ -27,6 +27,7 @@ def scattered(shape, density, seed=0):
     return (random.integers(1, 9, shape) * (random.random(shape) < density)).astype(np.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["dcsc", "coo", "ell", "dia", "Loose", "DenseInside", "SparseBlocks", "BlockList"])
 def test_storage_is_the_hosts(encoding):
     convert = Conversion(conversion(encoding))

@@ -45,6 +45,7 @@ def assert_same(actual, expected):
     np.testing.assert_array_equal(actual.data, expected.data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_rows_of_every_length_in_narrow_and_wide_results(target, deterministic):
     product = sparsec.compile(spec(), target=target, deterministic=deterministic)
@@ -99,6 +100,7 @@ def test_a_transposed_factor_may_be_narrow_or_very_wide():
         assert_same(gram(A=given), narrow @ narrow.T)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "numpy"), [("c128", "c16"), ("bool", "?")])
 def test_element_types(target, dtype, numpy):
     left, right = with_row_lengths([0, 2, 9, 12], 12, 7).toarray(), with_row_lengths([60] * 12, 400, 8).toarray()
@@ -118,6 +120,7 @@ def test_encodings(a, b, c):
     np.testing.assert_array_equal(result.toarray(), (left @ right).toarray())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statement", "expected"),
     [
@@ -146,6 +149,7 @@ def test_more_leading_indices(encoding):
     np.testing.assert_array_equal(result.toarray(), tensor @ right.toarray())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("encoding", "side"), [("dcsr", HUGE), ("Wide", 1000 * HUGE)])
 def test_cost_follows_the_entries(target, encoding, side):
     small = with_row_lengths([0, 2, 9, 0, 5] * 4, 20, 15)
@@ -193,6 +197,7 @@ def test_deterministic_sums_keep_the_order_of_the_entries(target):
         np.testing.assert_array_equal(result.data, np.full(columns, np.cumsum(left)[-1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "chip"), [(spec(), "sm_75"), (spec(dtype="c128", c="dcsr"), "sm_90")], ids=["least-memory", "widest"]
 )

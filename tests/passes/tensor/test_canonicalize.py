@@ -97,6 +97,7 @@ def test_a_factor_leaves_the_sum_that_it_is_not_in():
     assert statements(spec, PASS, N=100) == ["y[i] = u[i] * sum(j: v[j] * x[j])"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "statement",
     [

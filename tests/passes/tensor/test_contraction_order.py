@@ -33,6 +33,7 @@ def total(results):
     return int(sum(np.sum(each.values if isinstance(each, sparsec.Tensor) else each) for each in results.values()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("matrix", "results", "body"),
     [

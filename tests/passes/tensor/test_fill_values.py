@@ -122,6 +122,7 @@ def assert_as_read(result, expected):
     np.testing.assert_allclose(result, expected, rtol=1e-10, atol=1e-13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("body", "oracle"), (CASES | WITHOUT_A_TREE).items(), ids=CASES | WITHOUT_A_TREE)
 def test_it_gives_the_plain_reading_at_the_cost_of_the_entries(body, oracle):
     kernel = sparsec.compile(spec_of(body), "cpu", pipeline=SERIAL)
@@ -205,6 +206,7 @@ def test_a_square_in_single_precision_loses_no_bits():
     np.testing.assert_allclose(result, ((a.toarray() - wide * x @ wide.T) ** 2).sum(1), rtol=3e-7)
 
 
+@pytest.mark.slow
 def test_the_default_pipeline_repairs_rows_on_every_target(target):
     body = "y[i] = sum(j: select(stored(A[i, j]), A[i, j], x[j]))"
     kernel = sparsec.compile(spec_of(body, "f32"), target)

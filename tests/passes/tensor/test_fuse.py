@@ -186,6 +186,7 @@ def random_program(seed):
     return spec_of(body, rng.choice(["y: f64[N]", "y: f64[N], c: f64[N], t: f64"]), rng.choice(["csr", "dcsr", "csc"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_random_programs_keep_their_results(seed):
     results = check(random_program(seed), "cpu", "sparsifier{vl=0 repack=false}", **operands())

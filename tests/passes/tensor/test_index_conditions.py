@@ -61,6 +61,7 @@ STATEMENTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("result", "text"), STATEMENTS)
 def test_the_work_follows_the_points_that_are_left(result, text):
     spec, used = kernel_of(result, text)

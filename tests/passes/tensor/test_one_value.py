@@ -133,6 +133,7 @@ def assert_each_row_meets_its_maximum(kernel, lengths, widths):
         np.testing.assert_array_equal(ties, np.minimum(lengths, 1)[:, None] + 0 * ties, f"widths {depth}, {width}")
 
 
+@pytest.mark.slow
 def test_a_score_that_is_computed_twice_has_one_value(target):
     assert len(kernels(scored(TIES))) == 1
     kernel = sparsec.compile(scored(TIES), target)

@@ -20,6 +20,7 @@ def assert_registers_suffice(ptx, report):
             assert (threads - 128) * int(asked["inc"]) + 128 * int(asked["dec"]) <= threads * launched
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("product", "chip", "instructions"),
     [

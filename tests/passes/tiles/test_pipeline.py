@@ -32,6 +32,7 @@ def assert_every_wait_is_needed(ptx, check):
             pytest.fail(f"nothing missed {wait[0]}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("chip", "side", "width", "options"),
     [

@@ -162,6 +162,7 @@ def test_a_memo_tells_wide_integers_apart():
         assert (executor.scalars[kept.name], len(executor.executable.device.launches)) == (room * 2**62 + 1, launches)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [0, 5, LARGE])
 @pytest.mark.parametrize(
     "steps",

@@ -84,6 +84,7 @@ def test_the_library_does_it_all(body, result, declared, expected, gpu):
     assert find(kernel.manifest.steps, Launch) == [launch for each in fallbacks for launch in find(each, Launch)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("body", "result", "declared", "expected"), PARTS)
 def test_calls_and_kernels_share_a_statement(body, result, declared, expected, gpu):
     compilation, _ = run(body, result, gpu, shapes=LARGER if declared is TWO_FOUR else SIZES, **declared)

@@ -71,6 +71,7 @@ def test_padding_meets_no_nan_and_a_stored_zero_does(width):
     np.testing.assert_allclose(product(B=B), A @ B, rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("declared", "value"),
     [

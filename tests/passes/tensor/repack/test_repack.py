@@ -80,6 +80,7 @@ OTHERS = [
 """On the simulator, test_stored_zeros.py has the extremes."""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "declared", "statement", "expected"), on_targets(OTHERS, sim=OTHERS[1:]))
 def test_other_reductions_and_storage_orders(declared, statement, expected, target):
     spec = f"kernel k(A: {declared}, x: f32[N]) -> (y: f32[N]) {{ y[i] = {statement} }}"
@@ -105,6 +106,7 @@ def test_a_repeat_repacks_what_it_reads_in_every_round(target):
     check(spec, target, A=banded(), b=vector(ROWS), n=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["sell(4)", "ELL", "dia", "bsr(2,3)", "csc", "coo", "dense"])
 def test_an_encoding_can_be_asked_for(encoding, target):
     check(SPMV.format("csr"), target, f"repack{{encoding={encoding}}}", A=random_csr(13, 9), x=vector(9))

@@ -55,6 +55,7 @@ def by_rows(of_row, A, x, d):
         return np.array([of_row(*row) for row in rows], np.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statement", STATEMENTS)
 def test_zeros_come_and_go_with_updates(statement, target):
     for kind in "diagonals", "blocks":
@@ -68,6 +69,7 @@ def test_zeros_come_and_go_with_updates(statement, target):
                 np.testing.assert_allclose(bound(**given), by_rows(STATEMENTS[statement], A, **given), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_zeros_beside_long_rows(target):
     statement, A = "sum(j: A[i, j] * x[j]) * d[i]", matrix("diagonals").tolil()
     A[[3, 60]] = 1

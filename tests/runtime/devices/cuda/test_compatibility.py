@@ -42,6 +42,7 @@ def check(card, *compiling):
     check_program(card, artefact.code, artefact.manifest.steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("card", "sample", "chip", "pipeline", "cause"),
     [

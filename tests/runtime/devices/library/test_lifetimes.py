@@ -105,6 +105,7 @@ def test_threads_may_share_what_was_bound(spy):
     assert spy.calls["create_csr"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPECS)
 def test_a_failure_at_any_call_is_an_error_that_leaks_nothing(name, device, spy):
     given, multiply = operands(name), kernel(name)
@@ -122,6 +123,7 @@ def test_a_failure_at_any_call_is_an_error_that_leaks_nothing(name, device, spy)
         del product
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", ["sp_gemm_work_estimation", "sp_gemm_compute"])
 @pytest.mark.parametrize("failures", [1, 2, 4])
 def test_spgemm_falls_back_on_more_frugal_algorithms(function, failures, spy):

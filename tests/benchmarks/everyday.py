@@ -12,7 +12,7 @@ from tests.benchmarks.everyday_jobs import JOBS, has_small_square, square
 from tests.benchmarks.goals import Limit, Ratio
 from tests.benchmarks.harness import CPU, SPINNING, TOLERANCES, Case, Suite
 from tests.benchmarks.peak_memory import peak_of
-from tests.benchmarks.peers import Peers, as_scipy
+from tests.benchmarks.peers import Peers, as_scipy, keep_freed_memory
 
 
 def comparable(result):
@@ -29,6 +29,7 @@ def bytes_in(value):
 
 
 def compare(machine, matrix, name):
+    keep_freed_memory()
     peers = Peers(machine.device.processors)
     job = JOBS[name](scipy.sparse.csr_array(matrices.matrix(machine, matrix, "f64")), peers)
     kernel = machine.compile(job.spec)
@@ -39,7 +40,7 @@ def compare(machine, matrix, name):
         return comparable(job.view(as_scipy(result)))
 
     def rival(library):
-        time.sleep(machine.size(SPINNING, 0))
+        time.sleep(machine.size(SPINNING if library == "PyTorch" else SPINNING / 10, 0))  # PyTorch follows MKL.
         return machine.baseline(job.rivals[library], algorithm=library, alone=True)
 
     sides = {

@@ -4,10 +4,15 @@ import ctypes
 import re
 from pathlib import Path
 
+from sparsec.runtime.devices.host.native import heap
+from sparsec.runtime.devices.host.runtime import runtime
+
 
 def peak_of(work):
     """Its result, and by how many bytes the process grew at most."""
-    ctypes.CDLL(None).malloc_trim(0)  # Freed memory that is still resident would serve the work unseen.
+    # Freed memory that is still resident would serve the work unseen.
+    runtime().functions[heap.unmap_spares](runtime().spares)
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = _high_water()
     return work(), _high_water() - before

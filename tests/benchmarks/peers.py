@@ -1,11 +1,14 @@
 """The libraries that people use on a CPU, each called in its plain way. All but SciPy are optional."""
 
+import ctypes
 import os
 import warnings
 from functools import cache
 from importlib import import_module
 
 from tests.benchmarks import mkl
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 class Peers:
@@ -42,6 +45,12 @@ class Peers:
         if (module := _imported(name)) is None:
             self.missing[peer] = f"{name} is not installed"
         return module
+
+
+def keep_freed_memory():
+    """sparsec reuses what was freed. Left to itself, glibc would often make the others pay for fresh pages."""
+    for parameter, value in (_TRIM_THRESHOLD, 1 << 30), (_MMAP_THRESHOLD, 1 << 25):
+        ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def as_scipy(result):

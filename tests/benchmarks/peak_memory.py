@@ -11,7 +11,7 @@ from sparsec.runtime.devices.host.runtime import runtime
 def peak_of(work):
     """Its result, and by how many bytes the process grew at most."""
     # Freed memory that is still resident would serve the work unseen.
-    runtime().functions[heap.unmap_spares](runtime().spares)
+    runtime().functions[heap.trim](runtime().spares, 0)
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = _high_water()

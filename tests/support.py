@@ -116,10 +116,10 @@ def without_checksum(ptx):
     return re.sub(r'//\s*"checksum": "\w+",\n', "", ptx, count=1)
 
 
-def assert_assembles(ptx, chip=None):
-    """ptxas must accept the text, for its own chip unless another is named, with no spills and no C75xx note.
+def assert_assembles(ptx, chip=None, most_spilled=0):
+    """ptxas must accept the text, for its own chip unless another is named, with no C75xx note.
 
-    Returns its report.
+    No kernel may spill more than `most_spilled` bytes. Returns its report.
     """
     ptxas = next(path.locate() for path in files("nvidia-cuda-nvcc") if path.stem == "ptxas")
     chip = chip or re.search(r"^\.target (\w+)", ptx, re.MULTILINE)[1]
@@ -129,5 +129,6 @@ def assert_assembles(ptx, chip=None):
         command = [ptxas, "-v", f"-arch={chip}", source, "-o", source.with_suffix(".cubin")]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    assert not re.search(r"[1-9]\d* bytes spill|C75\d\d", done.stderr), done.stderr
+    assert not re.search(r"C75\d\d", done.stderr), done.stderr
+    assert all(int(each) <= most_spilled for each in re.findall(r"(\d+) bytes spill", done.stderr)), done.stderr
     return done.stderr

@@ -13,7 +13,8 @@ def test_right_results_pass_and_planted_faults_do_not():
         score.add(case, "cpu", rng, singles=2)
     assert not score.false_alarms
     assert len(score.planted) == 2 * len(FAULTS) and min(score.planted.values()) > 15
-    assert {fault for _, (fault, _), _ in score.missed} <= {"scaled by 1.001"}
+    gross = [label for _, (fault, _), label in score.missed if fault != "scaled by 1.001"]
+    assert all(label.endswith("residual (f64)") for label in gross), gross  # A converged one is all rounding.
     near_rounding = ("(f16)", "residual (f64)", "change (f64)")
     others = [(check, extent) for check, (_, extent), label in score.missed if not label.endswith(near_rounding)]
     assert all(extent == "one" for _, extent in others)  # An element whose terms cancel.

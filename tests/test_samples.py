@@ -227,4 +227,5 @@ def test_ptxas_accepts(path, chip):
     if has_tiles or path.stem == "spmv":
         assert_assembles(for_gpu(path, chip).code.decode())
     else:
-        assert_assembles(for_gpu(path).code.decode(), chip)
+        # To fit one of assembly's kernels in 32 registers, ptxas chooses to spill a word.
+        assert_assembles(for_gpu(path).code.decode(), chip, 8 if (path.stem, chip) == ("assembly", "sm_90") else 0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,11 @@ class HostCalls:
         if out is None and not self._patterns:
             made, dense = executor.call(layout, arrays), self._host.dense_result
             return [dense(output.port, flat, output.shape) for output, flat in zip(outputs, made)]  # noqa: B905
+        if type(out) is np.ndarray and len(outputs) == 1 and _is_storage(out, outputs[0]):
+            are_in_place = all(map(is_, inputs.values(), arrays))
+            if are_in_place and not _overlaps(out, arrays):
+                executor.call(layout, arrays, (out,))
+                return [out]
         outs = (None,) * len(outputs) if out is None else self._signature.outs(out)
         targets = () if out is None else self._targets(inputs, arrays, outputs, outs)
         flats = dict(zip(self._buffers, executor.call(layout, arrays, targets, True)))  # noqa: B905
@@ -114,6 +120,10 @@ class HostCalls:
             return result
         host.assign(out, result)
         return out
+
+
+def _is_storage(out: Array, output: Output) -> bool:
+    return out.dtype is output.port.plain_type and out.shape == output.shape and out.flags.carray
 
 
 def _is_among(value: object, arrays: Sequence[Array]) -> bool:
